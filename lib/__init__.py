@@ -1,1 +1,10 @@
+"""A machine translation trainer. Importing it does not import TensorFlow."""
+
 __version__ = "0.1.0"
+
+from .errors import TickmtError, UsageError
+from .task.seq2seq.translator import Translator
+from .train.run import Run
+from .train.tickers.base import DevRun, Ticker, saved
+
+__all__ = ["DevRun", "Run", "Ticker", "TickmtError", "Translator", "UsageError", "saved"]

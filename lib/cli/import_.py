@@ -1,0 +1,11 @@
+"""Makes a run folder from another program's model."""
+
+from ..distributed.ranks import Ranks
+from ..settings.sources import parse_flags
+from ..task.seq2seq.importing import ImportSettings, import_model
+
+
+def main(argv: list[str], ranks: Ranks) -> None:
+    settings = ImportSettings(**parse_flags(ImportSettings, argv, "import", __doc__))
+    import_model(settings)
+    print(f"{settings.folder} is ready for nmt translate, and for nmt train --init-from")

@@ -1,0 +1,89 @@
+"""The `nmt` command: finds the subcommand, and turns how it ended into an exit status."""
+
+import importlib
+import os
+import signal
+import sys
+import time
+import traceback
+from typing import NoReturn
+
+from .. import __version__
+from ..console import log_to_console
+from ..distributed.ranks import Ranks, connect, launch
+from ..errors import EXIT_FAILED, EXIT_RESUMABLE, TickmtError, UsageError, unknown
+
+COMMANDS = {
+    "mkvoc": "Make a vocabulary",
+    "prepare": "Encode a corpus ahead of training",
+    "train": "Train a model, or resume a run",
+    "translate": "Translate text",
+    "score": "Give each pair's log-probability",
+    "evaluate": "Score a model on a test set",
+    "average": "Average a run's last checkpoints",
+    "import": "Make a run folder from another program's model",
+    "doctor": "Show what this installation has",
+}
+_ON_ALL_RANKS = ("train", "translate", "score", "evaluate", "doctor")
+_GRACE_SECONDS = 3
+
+
+def main() -> NoReturn:
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(argv: list[str]) -> int:
+    log_to_console(speaks=launch().rank == 0)
+    command, ranks = argv[0] if argv else "--help", Ranks()
+    if command in ("-h", "--help", "--version"):
+        listing = "".join(f"\n  {name:<11}{about}" for name, about in COMMANDS.items())
+        print(
+            f"tickmt {__version__}" if command == "--version" else f"usage: nmt COMMAND [--help]\n{listing}"
+        )
+        return 0
+    try:
+        if command not in COMMANDS:
+            raise unknown("command", command, COMMANDS)
+        if command == "train":  # Until the loop takes the signals over, there is nothing to save.
+            for number in (signal.SIGTERM, signal.SIGUSR1):
+                signal.signal(number, signal.default_int_handler)
+        ranks = connect()
+        module = importlib.import_module(
+            f".{command}_" if command == "import" else f".{command}", __package__
+        )
+        if ranks.size > 1 and command not in _ON_ALL_RANKS:
+            raise UsageError(f"nmt {command} runs as one process; start it without mpirun")
+        status = module.main(argv[1:], ranks) or 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the exit would flush again.
+        return _end_all(ranks, 0)
+    except KeyboardInterrupt:
+        return _fail(
+            ranks, "nmt: interrupted\n", EXIT_RESUMABLE if command == "train" else 128 + signal.SIGINT
+        )
+    except TickmtError as error:
+        return _fail(
+            ranks, f"nmt: {' '.join(str(error).splitlines())}\n", error.exit_status, error.on_all_ranks
+        )
+    except Exception:
+        return _fail(ranks, traceback.format_exc(), EXIT_FAILED)
+
+
+def _fail(ranks: Ranks, message: str, status: int, on_all_ranks: bool = False) -> int:
+    """Prints the cause once. Higher ranks hold back, so where several fail, the lowest ends the job first."""
+    rank, size = launch()
+    if rank and not on_all_ranks:
+        time.sleep(_GRACE_SECONDS * (1 + rank / size))
+        message = f"rank {rank}: {message}"
+    if not (rank and on_all_ranks):
+        print(message, end="", file=sys.stderr, flush=True)
+    return status if on_all_ranks else _end_all(ranks, status)
+
+
+def _end_all(ranks: Ranks, status: int) -> int:
+    if ranks.size > 1:
+        ranks.abort(status)
+    return status

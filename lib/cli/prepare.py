@@ -1,0 +1,12 @@
+"""Checks and encodes a corpus, so that GPUs need not wait for that. Takes the flags of nmt train."""
+
+from ..distributed.ranks import Ranks
+from ..settings.sources import parse_flags
+from ..settings.training import Settings
+from ..task.seq2seq.configure import configure
+from ..task.seq2seq.corpora import prepare
+
+
+def main(argv: list[str], ranks: Ranks) -> None:
+    prepared = prepare(configure(parse_flags(Settings, argv, "prepare", __doc__)))
+    print(f"{len(prepared.stream.kept)} pairs are ready")

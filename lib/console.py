@@ -1,0 +1,76 @@
+"""Logs and progress bars on standard error."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from logging.handlers import MemoryHandler
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Column
+
+log = logging.getLogger("tickmt")
+
+
+class _Format(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        level = f"{record.levelname}: " if record.levelno >= logging.WARNING else ""
+        return f"{self.formatTime(record, self.datefmt)} {level}{record.getMessage()}"
+
+
+class _StandardError(logging.Handler):
+    """Looks the stream up for each line: a progress bar replaces it in order to print above itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not (getattr(record, "in_bar", False) and has_terminal()):
+            print(self.format(record), file=sys.stderr, flush=True)
+
+
+def has_terminal() -> bool:
+    return sys.stderr.isatty()
+
+
+def log_to_console(speaks: bool) -> None:
+    """Sets logging up for a command. Of several ranks, one `speaks`."""
+    handler = _StandardError()
+    handler.setFormatter(_Format(datefmt="%H:%M:%S"))
+    log.handlers = [handler]
+    log.propagate = False
+    logging.raiseExceptions = False  # A full disk is reported once, by whatever else fails to write.
+    log.setLevel(logging.INFO if speaks else logging.ERROR)
+
+
+@contextmanager
+def recorded_log() -> Iterator[Callable[[Path], None]]:
+    """Keeps log lines until the function that it yields is given a file, and writes them there from then on."""
+    waiting = MemoryHandler(capacity=1)
+
+    def write_to(path: Path) -> None:
+        handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+        handler.setFormatter(_Format(datefmt="%Y-%m-%d %H:%M:%S"))
+        waiting.setTarget(handler)
+
+    log.addHandler(waiting)
+    try:
+        yield write_to
+    finally:
+        log.removeHandler(waiting)
+        waiting.flush()
+        if waiting.target:
+            with suppress(OSError):
+                waiting.target.close()
+
+
+def progress_bar(show: bool = True) -> Progress:
+    """A bar with a line of text. It draws nothing unless standard error is a terminal."""
+    return Progress(
+        BarColumn(bar_width=12),
+        TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True)),
+        console=Console(stderr=True, soft_wrap=True),
+        disable=not (show and has_terminal()),
+        redirect_stdout=False,
+        refresh_per_second=2,
+        transient=True,
+    )

@@ -1,0 +1,229 @@
+"""Turns a corpus into ids once, on all cores, and maps them from the disk ever after."""
+
+import json
+import multiprocessing
+import os
+import shutil
+import signal
+import threading
+import zlib
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..console import log, progress_bar
+from ..errors import UsageError
+from ..files import PARTIAL, file_digest, fingerprint, locked, open_input, sync, write_text, writing
+from ..hardware import usable_cores
+from . import text
+from .ragged import Array, Ragged
+from .shuffle import scramble
+from .voc import UNK, Voc
+
+_VERSION = 1
+Block = tuple[int, list[list[bytes]]]
+Encoded = tuple[list[Ragged], Array, Counter[str]]
+
+
+@dataclass(frozen=True)
+class TextCorpus:
+    """A file for each side, or one file with a tab between the sides."""
+
+    paths: Sequence[str]
+    vocs: Sequence[Voc]
+    skip_bad_lines: bool = False
+
+    @property
+    def is_pasted(self) -> bool:
+        return len(self.paths) < len(self.vocs)
+
+    def blocks(self) -> Iterator[tuple[Block, int]]:
+        """Undecoded blocks, each with the number of columns that a pasted line must have."""
+        columns = 0
+        for first, raw in text.aligned_blocks(self.paths):
+            columns = columns or next((line.count(b"\t") + 1 for line in raw[0] if line.strip()), 0)
+            yield (first, raw), columns
+
+    def sides(self, block: Block, columns: int) -> tuple[list[list[str]], int]:
+        """The tidy lines of each side, and how many examples were skipped, and so left empty."""
+        first, raw = block
+        files = [text.decode(lines, path, first, self.skip_bad_lines) for path, lines in zip(self.paths, raw)]
+        skipped = sum(None in example for example in zip(*files))
+        if self.is_pasted:
+            rows = [self._cells(line or "", number, columns) for number, line in enumerate(files[0], first)]
+            files = [[row[side] for row in rows] for side in range(len(self.vocs))]
+        return [[text.tidy(line or "") for line in lines] for lines in files], skipped
+
+    def _cells(self, line: str, number: int, columns: int) -> list[str]:
+        if not text.tidy(line):
+            return [""] * len(self.vocs)
+        cells = line.split("\t")
+        if len(cells) != max(columns, len(self.vocs)):
+            raise UsageError(
+                f"{self.paths[0]}, line {number}, has {len(cells)} tab-separated columns "
+                f"instead of {max(columns, len(self.vocs))}; each line must be source<TAB>target"
+            )
+        return cells
+
+    def encode(self, block: Block, columns: int) -> Encoded:
+        lines, skipped = self.sides(block, columns)
+        sides = [voc.encode(side) for voc, side in zip(self.vocs, lines)]
+        counts = Counter(skipped=skipped, bytes=sum(len(line) + 1 for side in lines for line in side))
+        counts.update({f"unknown{index}": int(np.sum(side.ids == UNK)) for index, side in enumerate(sides)})
+        return sides, text_hashes(lines), counts
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Every line of a corpus as ids, mapped from the cache."""
+
+    source: TextCorpus
+    folder: Path
+    sides: tuple[Ragged, ...]
+    hashes: Array  # Of each example's text.
+    facts: dict[str, Any]
+
+    def __len__(self) -> int:
+        return len(self.hashes)
+
+
+def text_hashes(sides: Sequence[Sequence[str]]) -> Array:
+    hashes = np.zeros(len(sides[0]), np.uint64)
+    for lines in sides:
+        hashes = scramble(hashes ^ np.fromiter((zlib.crc32(line.encode()) for line in lines), np.uint64))
+    return hashes
+
+
+def open_corpus(source: TextCorpus, cache_dir: str = "") -> Corpus:
+    """The corpus from the cache, which is first filled if files or vocabularies are new to it."""
+    for path in source.paths:
+        if not Path(path).is_file():
+            open_input(path).close()
+            raise UsageError(f"{path} is not a regular file; a corpus is read more than once")
+    with ThreadPoolExecutor() as pool:
+        digests = list(pool.map(file_digest, source.paths))
+    key = fingerprint([_VERSION, digests, [voc.fingerprint for voc in source.vocs], source.skip_bad_lines])
+    folder = Path(cache_dir or _default_cache()) / key
+    facts = cached(folder, lambda target: _fill(target, source))
+    sides = tuple(
+        Ragged(mapped(folder / f"ids{index}", _id_type(voc)), mapped(folder / f"bounds{index}", np.int64))
+        for index, voc in enumerate(source.vocs)
+    )
+    return Corpus(source, folder, sides, mapped(folder / "hashes", np.uint64), facts)
+
+
+def cached(folder: Path, fill: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:
+    """Has one process `fill` the folder, whole or not at all, and returns the facts that `fill` gave."""
+    if not _is_whole(folder):
+        with locked(folder.with_suffix(".lock")), writing(folder):
+            if not _is_whole(folder):
+                partial = folder.with_suffix(PARTIAL)
+                for stale in (partial, folder):
+                    shutil.rmtree(stale, ignore_errors=True)
+                partial.mkdir()
+                try:
+                    facts = fill(partial)
+                    sizes = {path.name: path.stat().st_size for path in partial.iterdir()}
+                    write_text(partial / "facts.json", json.dumps({"facts": facts, "sizes": sizes}))
+                    partial.rename(folder)
+                finally:
+                    shutil.rmtree(partial, ignore_errors=True)
+    return json.loads((folder / "facts.json").read_bytes())["facts"]
+
+
+def mapped(path: Path, dtype: type) -> Array:
+    return np.asarray(np.memmap(path, dtype, "r")) if path.stat().st_size else np.zeros(0, dtype)
+
+
+def _is_whole(folder: Path) -> bool:
+    """Clusters purge old files from scratch space one by one, so each is looked for."""
+    try:
+        sizes = json.loads((folder / "facts.json").read_bytes())["sizes"]
+        return all((folder / name).stat().st_size == size for name, size in sizes.items())
+    except (OSError, ValueError):
+        return False
+
+
+def _default_cache() -> Path:
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tickmt"
+    with writing(folder):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # The ids give the text away.
+    return folder
+
+
+def _id_type(voc: Voc) -> type:
+    return np.uint16 if len(voc) <= 1 << 16 else np.int32
+
+
+def _fill(folder: Path, source: TextCorpus) -> dict[str, Any]:
+    log.info("Encoding %s", " and ".join(source.paths))
+    counts: Counter[str] = Counter()
+    content = 0
+    with ExitStack() as stack:
+        blocks = _encode_all(source, stack)
+        names = [f"{kind}{index}" for kind in ("ids", "bounds") for index in range(len(source.vocs))]
+        files = {name: stack.enter_context((folder / name).open("wb")) for name in [*names, "hashes"]}
+        bar = stack.enter_context(progress_bar())
+        task = bar.add_task("", total=None)
+        for index in range(len(source.vocs)):
+            files[f"bounds{index}"].write(np.int64(0).tobytes())
+        for sides, hashes, block_counts in blocks:
+            for index, (side, voc) in enumerate(zip(sides, source.vocs)):
+                files[f"ids{index}"].write(side.ids.astype(_id_type(voc)).tobytes())
+                files[f"bounds{index}"].write((side.bounds[1:] + counts[f"ids{index}"]).tobytes())
+                counts[f"ids{index}"] += len(side.ids)
+            files["hashes"].write(hashes.tobytes())
+            content = zlib.crc32(hashes.tobytes(), content)
+            counts.update(block_counts, lines=len(hashes))
+            bar.update(task, description=f"{counts['lines']:,} lines")
+        for file in files.values():
+            sync(file)
+    if not counts["lines"]:
+        raise UsageError(f"{source.paths[0]} is empty")
+    return {**counts, "content": f"{counts['lines']} lines, checksum {content:08x}"}
+
+
+def _encode_all(source: TextCorpus, stack: ExitStack) -> Iterator[Encoded]:
+    """Encoded blocks in order. Workers are forked at once, before the caller starts any thread."""
+    blocks, workers = source.blocks(), len(usable_cores())
+    head = list(islice(blocks, 2 * workers))
+    if workers == 1 or len(head) < 2:
+        return (source.encode(*block) for block in chain(head, blocks))
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (source,))
+    stack.callback(pool.shutdown, cancel_futures=True)
+    pending: deque[Future[Encoded]] = deque(pool.submit(_encode_in_worker, *block) for block in head)
+
+    def results() -> Iterator[Encoded]:
+        while pending:
+            pending.extend(pool.submit(_encode_in_worker, *block) for block in islice(blocks, 1))
+            yield pending.popleft().result()
+
+    return results()
+
+
+_worker_source: TextCorpus
+
+
+def _start_worker(source: TextCorpus) -> None:
+    global _worker_source
+    _worker_source = source
+    for number in (signal.SIGINT, signal.SIGUSR1):
+        signal.signal(number, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    def follow_parent() -> None:  # An orphan would hold the cache's lock for ever.
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(1)
+
+    threading.Thread(target=follow_parent, daemon=True).start()
+
+
+def _encode_in_worker(block: Block, columns: int) -> Encoded:
+    return _worker_source.encode(block, columns)

@@ -1,0 +1,109 @@
+"""Learns a vocabulary from text."""
+
+import io
+import random
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import Literal
+
+import numpy as np
+import sentencepiece
+
+from ..errors import UsageError
+from ..settings.schema import setting
+from .text import read_blocks
+from .voc import BOS, EOS, SPECIALS, UNK, SubwordVoc, Voc
+
+_FIELD_SEPARATOR = "|||"
+_MAX_TRAINING_CHARS = 1000  # SentencePiece passes over longer lines, so they are cut to this.
+_COVERAGE_LINES = 20_000
+
+
+@dataclass(frozen=True)
+class VocSettings:
+    text: list[str] = setting([], "Text to learn from. Repeat it for a joint vocabulary.")
+    outvoc: str = setting("", "The file to write.")
+    n_words: int = setting(0, "The most tokens, special ones not counted.", least=1)
+    type: Literal["word", "bpe", "unigram", "char"] = setting(
+        "word", "word splits on spaces; others take raw text."
+    )
+    joiner: str = setting("", "For words that are subwords already: the mark, such as @@, that rejoins them.")
+    index: int | None = setting(None, "Count this field, from 0, of tokens such as word|||tag.")
+    sample_lines: int = setting(2_000_000, "Subwords are learnt from a sample of this size.", least=1)
+    seed: int = setting(42, "Seed of that sample.")
+    skip_bad_lines: bool = setting(False, "Skip lines that are not UTF-8.")
+
+
+def make_voc(settings: VocSettings) -> tuple[Voc, float]:
+    """The vocabulary, and the share of the text's tokens that it holds (for subwords: not as bytes)."""
+    if settings.type != "word" and (settings.joiner or settings.index is not None):
+        raise UsageError("--joiner and --index need --type word")
+    return _count(settings) if settings.type in ("word", "char") else _learn_subwords(settings)
+
+
+def _lines(settings: VocSettings) -> Iterator[str]:
+    for path in settings.text:
+        lines = filter(None, chain.from_iterable(read_blocks(path, settings.skip_bad_lines)))
+        if (first := next(lines, None)) is None:
+            raise UsageError(f"{path} holds no text")
+        yield first
+        yield from lines
+
+
+def _count(settings: VocSettings) -> tuple[Voc, float]:
+    counts = Counter(chain.from_iterable(map(Voc(settings.type, []).split, _lines(settings))))
+    if settings.index is not None:
+        tokens, counts = counts, Counter()
+        for token, count in tokens.items():
+            fields = token.split(_FIELD_SEPARATOR)
+            if settings.index >= len(fields):
+                raise UsageError(f"the token {token!r} has no field {settings.index}")
+            counts[fields[settings.index]] += count
+    kept = counts.most_common(settings.n_words)
+    voc = Voc(settings.type, [token for token, _ in kept], settings.joiner)
+    return voc, sum(count for _, count in kept) / counts.total()
+
+
+def _sample(settings: VocSettings) -> list[str]:
+    chance = random.Random(settings.seed)
+    sample: list[str] = []
+    for seen, line in enumerate(_lines(settings)):
+        if seen < settings.sample_lines:
+            sample.append(line)
+        elif (slot := int(chance.random() * (seen + 1))) < settings.sample_lines:
+            sample[slot] = line
+    chance.shuffle(sample)
+    return sample
+
+
+def _learn_subwords(settings: VocSettings) -> tuple[Voc, float]:
+    sample, model, size = _sample(settings), io.BytesIO(), _MAX_TRAINING_CHARS
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=(line[at : at + size] for line in sample for at in range(0, len(line), size)),
+            model_writer=model,
+            model_type=settings.type,
+            vocab_size=settings.n_words + len(SPECIALS),
+            hard_vocab_limit=False,
+            byte_fallback=True,
+            character_coverage=0.99999,
+            normalization_rule_name="identity",
+            remove_extra_whitespaces=False,
+            bos_id=BOS,
+            eos_id=EOS,
+            unk_id=UNK,
+            minloglevel=2,
+        )
+    except (RuntimeError, ValueError) as error:
+        if least := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+            needed = int(least[1]) - len(SPECIALS)
+            raise UsageError(
+                f"--n-words must be at least {needed}: 256 bytes and the text's characters"
+            ) from None
+        raise UsageError(f"SentencePiece could not learn from this text: {error}") from None
+    voc = SubwordVoc(settings.type, model.getvalue())
+    ids = voc.encode(sample[:_COVERAGE_LINES]).ids
+    return voc, float(np.mean(ids[ids != EOS] >= len(SPECIALS) + 256))

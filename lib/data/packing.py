@@ -1,0 +1,123 @@
+"""Lays a batch out for the model.
+
+Nearly all arithmetic is done token by token, so each side's tokens lie end to end, with no padding
+between sentences. Only attention needs a rectangle. For it, examples are packed into the rows of a
+grid, several to a row, and take the same place there on every side.
+"""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .ragged import Array, Batch, Ragged, ranges
+from .shuffle import scramble
+from .voc import EOS
+
+
+class Side(NamedTuple):
+    """One side of a batch, as int32 arrays or tensors.
+
+    There is always a padding token and an empty cell. Empty cells point at the one and padding tokens
+    at the other, so that moving between the two layouts is a gather both forwards and backwards.
+    """
+
+    ids: Any  # [tokens]
+    positions: Any  # [tokens]: place in the sentence.
+    examples: Any  # [tokens]: the example's number from 1; 0 for padding.
+    keys: Any  # [tokens]: seed for dropout, which so does not depend on the layout.
+    cells: Any  # [tokens]: place in the flattened grid.
+    grid: Any  # [rows, length]: the token in each cell.
+
+
+def _round_up(value: int, unit: int) -> int:
+    return -(-value // unit) * unit
+
+
+def _power_of_two(value: int) -> int:
+    return 1 << (value - 1).bit_length()
+
+
+@dataclass(frozen=True)
+class TightShapes:
+    """For the CPU, where a new token count costs a second of compiling and a new grid next to nothing."""
+
+    def tokens(self, counts: list[int]) -> list[int]:
+        return [_round_up(count, max(64, _power_of_two(count) // 32)) for count in counts]
+
+    def length(self, longest: int) -> int:
+        return longest
+
+    def rows(self, needed: int, length: int, tokens: int) -> int:
+        return needed
+
+
+@dataclass(frozen=True)
+class FewShapes(TightShapes):
+    """For a step that is compiled whole, where each new shape costs many seconds."""
+
+    budget: int = 0
+
+    def tokens(self, counts: list[int]) -> list[int]:
+        usual = _round_up(self.budget + 1, 64)
+        return [usual if max(counts) <= usual else _power_of_two(max(counts))] * len(counts)
+
+    def length(self, longest: int) -> int:
+        return max(64, _power_of_two(longest))
+
+    def rows(self, needed: int, length: int, tokens: int) -> int:
+        rows = tokens * 5 // (4 * length) + 1
+        while rows < needed:
+            rows += -(-rows // 2)
+        return rows
+
+
+def pack(sizes: Array, length: int) -> Array:
+    """Each example's first cell in a grid of that row length. A row takes the largest that still fits."""
+    order = np.argsort(sizes, kind="stable")
+    waiting, waiting_sizes = order.tolist(), sizes[order].tolist()
+    starts = [0] * len(waiting)
+    row_end = length
+    cell = 0
+    while waiting:
+        fitting = bisect_right(waiting_sizes, row_end - cell)
+        if fitting:
+            starts[waiting.pop(fitting - 1)] = cell
+            cell += waiting_sizes.pop(fitting - 1)
+        else:
+            cell, row_end = row_end, row_end + length
+    return np.array(starts)
+
+
+def lay_out(batch: Batch, shapes: TightShapes) -> tuple[Side, ...]:
+    sizes = batch.sizes
+    length = shapes.length(int(sizes.max()))
+    starts = pack(sizes, length)
+    tokens = shapes.tokens([len(side.ids) + 1 for side in batch.sides])
+    rows = shapes.rows(int((starts + sizes).max()) // length + 1, length, max(tokens))
+    return tuple(
+        _side(side, batch.keys, starts, count, rows, length) for side, count in zip(batch.sides, tokens)
+    )
+
+
+def _side(side: Ragged, keys: Array, starts: Array, tokens: int, rows: int, length: int) -> Side:
+    def padded(values: Array, filler: int = 0) -> Array:
+        result = np.full(tokens, filler, np.int32)
+        result[: len(values)] = values.astype(np.int32)
+        return result
+
+    lengths = side.lengths
+    examples = np.repeat(np.arange(len(side)), lengths)
+    cells = ranges(starts, lengths)
+    positions = cells - starts[examples]
+    grid = np.full(rows * length, tokens - 1, np.int32)
+    grid[cells] = np.arange(len(cells))
+    return Side(
+        ids=padded(side.ids, EOS),
+        positions=padded(positions),
+        examples=padded(examples + 1),
+        keys=padded(scramble(scramble(keys)[examples] + positions.astype(np.uint64))),
+        cells=padded(cells, rows * length - 1),
+        grid=grid.reshape(rows, length),
+    )

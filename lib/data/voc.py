@@ -1,0 +1,159 @@
+"""Vocabularies: text to ids and back, and their files."""
+
+import base64
+import io
+import json
+import pickle
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import repeat
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import sentencepiece
+
+from ..errors import UsageError
+from ..files import fingerprint, read_small, write_text
+from .ragged import Array, Ragged
+from .text import tidy
+
+BOS, EOS, UNK = 0, 1, 2
+SPECIALS = ("_BOS_", "_EOS_", "_UNK_")
+FORMAT_VERSION = 1
+BACKTICK = "`"  # The original's joiner starts the following piece; any other ends the piece before.
+_MAX_FILE_BYTES = 256 << 20
+_SPACE_MARK = "\u2581"
+
+
+class Voc:
+    """Words between spaces, or single characters. Text that spells a special token is ordinary text."""
+
+    def __init__(self, kind: str, words: Sequence[str], joiner: str = "") -> None:
+        self.kind, self.joiner = kind, joiner
+        self.tokens = [*SPECIALS, *words]
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {token: index for index, token in enumerate(self.tokens) if index >= len(SPECIALS)}
+
+    def split(self, line: str) -> list[str]:
+        return list(line) if self.kind == "char" else line.split(" ") if line else []
+
+    def encode(self, lines: Sequence[str]) -> Ragged:
+        """The ids of tidy lines, each ending in EOS."""
+        lookup = self._ids.get
+        return Ragged.of([[*map(lookup, self.split(line), repeat(UNK)), EOS] for line in lines])
+
+    def decode(self, ids: Sequence[int], unknown: Sequence[str] | None = None) -> str:
+        """`unknown` gives the text of the unknown tokens, in order."""
+        stand_ins = iter(unknown) if unknown else repeat(SPECIALS[UNK])
+        tokens = [next(stand_ins) if index == UNK else self.tokens[index] for index in ids if index > EOS]
+        return tidy("".join(tokens)) if self.kind == "char" else self.rejoin(" ".join(tokens))
+
+    def rejoin(self, line: str) -> str:
+        """Undoes the subword splitting that the text came with."""
+        if self.joiner == BACKTICK:
+            return line.replace(f" {BACKTICK}", "")
+        return tidy(f"{line} ".replace(f"{self.joiner} ", "")) if self.joiner else line
+
+    def is_word_boundary(self, before: int, after: int) -> bool:
+        if self.kind == "char":
+            return self.tokens[after] == " "
+        return " " in self.rejoin(f"{self.tokens[before]} {self.tokens[after]}")
+
+    @cached_property
+    def blank(self) -> Array:
+        """For each id, whether it shows nothing."""
+        return np.array([not self.decode([index]).strip() for index in range(len(self))])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint([self.kind, self.joiner, self.tokens])
+
+    def save(self, path: str | Path) -> None:
+        head = {"format": "tickmt vocabulary", "version": FORMAT_VERSION, "type": self.kind}
+        write_text(path, json.dumps(head | self._contents(), indent=0, ensure_ascii=False) + "\n")
+
+    def _contents(self) -> dict[str, Any]:
+        return {"joiner": self.joiner, "words": self.tokens[len(SPECIALS) :]}
+
+
+class SubwordVoc(Voc):
+    """A SentencePiece model with byte fallback: any text comes back unchanged."""
+
+    def __init__(self, kind: str, model: bytes) -> None:
+        self.model = model
+        self._pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
+        super().__init__(kind, self._pieces.id_to_piece(list(range(len(SPECIALS), len(self._pieces)))))
+
+    def encode(self, lines: Sequence[str]) -> Ragged:
+        sentences = self._pieces.encode(list(lines), add_eos=True, num_threads=1)
+        for index, line in enumerate(lines):
+            if _SPACE_MARK in line:
+                sentences[index] = self._encode_with_marks(line)
+        return Ragged.of(sentences)
+
+    def _encode_with_marks(self, line: str) -> list[int]:
+        """SentencePiece takes its own mark for a space, so one in the text is spelt as bytes."""
+        mark = [self._pieces.piece_to_id(f"<0x{byte:02X}>") for byte in _SPACE_MARK.encode()]
+        first, *others = line.split(_SPACE_MARK)
+        ids = self._pieces.encode(first)
+        for part in others:
+            ids += mark + self._inner_pieces.encode(part)
+        return [*ids, EOS]
+
+    @cached_property
+    def _inner_pieces(self) -> Any:
+        pieces = sentencepiece.SentencePieceProcessor(model_proto=self.model)
+        pieces.override_normalizer_spec(add_dummy_prefix=False)
+        return pieces
+
+    def split(self, line: str) -> list[str]:
+        return [self.decode([index]) for index in self.encode([line]).ids[:-1].tolist()]
+
+    def is_word_boundary(self, before: int, after: int) -> bool:
+        return self.tokens[after].startswith(_SPACE_MARK)
+
+    def decode(self, ids: Sequence[int], unknown: Sequence[str] | None = None) -> str:
+        return tidy(self._pieces.decode(list(ids)).replace("\n", " "))  # A byte piece can spell a line end.
+
+    def _contents(self) -> dict[str, Any]:
+        return {"sentencepiece": base64.b64encode(self.model).decode()}
+
+    def __reduce__(self) -> Any:
+        return SubwordVoc, (self.kind, self.model)
+
+
+def load_voc(path: str | Path) -> Voc:
+    """Opens a vocabulary of ours, or a pickled one of the original."""
+    data = read_small(path, _MAX_FILE_BYTES)
+    try:
+        if data.startswith(pickle.PROTO):
+            return _OriginalReader(io.BytesIO(data)).load().voc
+        stored = json.loads(data)
+        if stored["version"] > FORMAT_VERSION:
+            raise UsageError(f"{path} was written by a newer tickmt; upgrade to open it")
+        if "sentencepiece" in stored:
+            return SubwordVoc(stored["type"], base64.b64decode(stored["sentencepiece"]))
+        return Voc(stored["type"], list(map(str.__str__, stored["words"])), stored["joiner"])
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(f"{path} is not a vocabulary ({error}); make one with nmt mkvoc") from None
+
+
+class _OriginalVoc:
+    def __setstate__(self, state: tuple[dict[str, int]]) -> None:
+        words = {index: word for word, index in state[0].items() if index >= len(SPECIALS)}
+        self.voc = Voc("word", [words[len(SPECIALS) + index] for index in range(len(words))], BACKTICK)
+
+
+class _OriginalReader(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> type:
+        if (module, name) != ("lib.task.seq2seq.voc", "Voc"):
+            raise pickle.UnpicklingError(f"it names {module}.{name}, which is not allowed")
+        return _OriginalVoc

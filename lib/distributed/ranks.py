@@ -1,0 +1,135 @@
+"""The processes of a job, and the objects that they send each other."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+from ..errors import TickmtError, UsageError, missing_extra
+from ..hardware import usable_cores
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Open MPI, MPICH and srun. Slurm comes last: mpirun inside a job inherits its variables.
+_LAUNCHERS = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+
+
+class Launch(NamedTuple):
+    rank: int = 0
+    size: int = 1
+
+
+def launch() -> Launch:
+    """This process's place according to whatever started it."""
+    for rank, size in _LAUNCHERS:
+        if rank in os.environ and size in os.environ:
+            return Launch(int(os.environ[rank]), int(os.environ[size]))
+    return Launch()
+
+
+class Ranks:
+    """A single process. All ranks must make the same calls in the same order, from their main thread."""
+
+    rank = local_rank = 0
+    size = local_size = 1
+
+    @property
+    def is_master(self) -> bool:
+        return self.rank == 0
+
+    def broadcast(self, value: T) -> T:
+        """Rank 0's value."""
+        return value
+
+    def scatter(self, values: Sequence[T] | None) -> T:
+        """This rank's element of rank 0's values."""
+        assert values
+        return values[0]
+
+    def allgather(self, value: T) -> list[T]:
+        return [value]
+
+    def abort(self, status: int) -> NoReturn:
+        """Ends every rank."""
+        raise SystemExit(status)
+
+    def on_master(self, function: Callable[[], T]) -> T:
+        """Calls `function` on rank 0, and gives every rank its result or its refusal."""
+        outcome: Any = None
+        if self.is_master:
+            try:
+                outcome = function()
+            except TickmtError as error:
+                outcome = error
+        outcome = self.broadcast(outcome)
+        if isinstance(outcome, TickmtError):
+            outcome.on_all_ranks = True
+            raise outcome
+        return outcome
+
+    def share(self, function: Callable[[T], R], items: Sequence[T], lanes: int = 1) -> list[R]:
+        """`map` for items that all ranks hold, with the work divided between ranks and their lanes."""
+        with ThreadPoolExecutor(lanes) as pool:
+            parts = self.allgather(list(pool.map(function, items[self.rank :: self.size])))
+        return [parts[index % self.size][index // self.size] for index in range(len(items))]
+
+
+class MpiRanks(Ranks):
+    def __init__(self, expected: Launch) -> None:
+        # Horovod's own thread waits inside MPI, and would otherwise take a third of a rank's core.
+        os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
+        try:
+            from mpi4py import MPI
+        except ImportError:
+            raise missing_extra(f"{expected.size} ranks were started, but mpi4py", "mpi") from None
+        except RuntimeError as error:
+            raise UsageError(
+                f"{expected.size} ranks were started, but {str(error).splitlines()[0]}"
+            ) from None
+        self.world = MPI.COMM_WORLD.Dup()
+        self.rank, self.size = self.world.rank, self.world.size
+        if self.size != expected.size:
+            raise UsageError(
+                f"{expected.size} ranks were started, but {MPI.get_vendor()[0]} under mpi4py sees {self.size}; "
+                "the launcher and mpi4py must come from the same MPI library"
+            )
+        host = self.world.Split_type(MPI.COMM_TYPE_SHARED)
+        self.local_rank, self.local_size = host.rank, host.size
+        self._take_share_of_cores(host.allgather(usable_cores()))
+
+    def _take_share_of_cores(self, cores_by_rank: list[list[int]]) -> None:
+        cores = cores_by_rank[self.local_rank]
+        rivals = [rank for rank, theirs in enumerate(cores_by_rank) if theirs == cores]
+        if len(rivals) <= len(cores) and hasattr(os, "sched_setaffinity"):
+            count, place = len(cores) // len(rivals), rivals.index(self.local_rank)
+            os.sched_setaffinity(0, cores[place * count : (place + 1) * count])
+
+    def broadcast(self, value: T) -> T:
+        from mpi4py.util import pkl5  # Not limited to 2 GiB, which a large model's state exceeds.
+
+        arrived = self.world.Ibarrier()
+        while not arrived.Test():  # MPI would spin, and take a core from a rank 0 that is still working.
+            time.sleep(0.001)
+        received = pkl5.Intracomm(self.world).bcast(value)
+        return value if self.is_master else received
+
+    def scatter(self, values: Sequence[T] | None) -> T:
+        return self.world.scatter(values)
+
+    def allgather(self, value: T) -> list[T]:
+        return self.world.allgather(value)
+
+    def abort(self, status: int) -> NoReturn:
+        self.world.Abort(status)
+        raise SystemExit(status)
+
+
+def connect() -> Ranks:
+    """MPI is loaded only if a launcher started several processes."""
+    return MpiRanks(launch()) if launch().size > 1 else Ranks()

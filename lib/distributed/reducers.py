@@ -1,0 +1,113 @@
+"""The three providers that sum gradients over ranks."""
+
+import os
+import re
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..errors import UsageError
+from ..settings.training import RankSettings
+from .ranks import MpiRanks, Ranks
+
+Tensors = dict[str, tf.Tensor]
+_FLOAT16_HEADROOM = 2.0**-8  # Gradients are sums over many tokens, and would overflow float16.
+
+
+class Reducer:
+    """A single process has nothing to add."""
+
+    name = "dummy"
+
+    def sum(self, gradients: Tensors, counters: Tensors) -> tuple[Tensors, Tensors]:
+        """Both, summed over all ranks."""
+        return gradients, counters
+
+
+class MpiReducer(Reducer):
+    """Sends everything as one vector through the host's memory."""
+
+    name = "mpi4py"
+
+    def __init__(self, ranks: MpiRanks) -> None:
+        self.world = ranks.world
+        self._traced = tf.function(self._sum, autograph=False)
+
+    def sum(self, gradients: Tensors, counters: Tensors) -> tuple[Tensors, Tensors]:
+        return self._traced(gradients, counters)
+
+    def _sum(self, *sums: Tensors) -> Any:
+        tensors = tf.nest.flatten(sums)
+        total = tf.numpy_function(
+            self._allreduce, [tf.concat([tf.reshape(x, [-1]) for x in tensors], 0)], tf.float32
+        )
+        parts = tf.split(total, [x.shape.num_elements() for x in tensors])
+        return tf.nest.pack_sequence_as(sums, [tf.reshape(part, x.shape) for part, x in zip(parts, tensors)])
+
+    def _allreduce(self, vector: np.ndarray) -> np.ndarray:
+        total = np.empty_like(vector)
+        self.world.Allreduce(vector, total)
+        return total
+
+
+class HorovodReducer(MpiReducer):
+    """Sends tensors as one group; between GPUs through NCCL."""
+
+    name = "horovod"
+
+    def __init__(self, ranks: MpiRanks, compress: bool) -> None:
+        super().__init__(ranks)
+        self.hvd, self.compress = import_horovod(), compress
+        self.hvd.init(comm=ranks.world)
+
+    def _sum(self, *sums: Tensors) -> Any:
+        gradients, counters = sums
+        if self.compress:
+            gradients = {name: tf.cast(x * _FLOAT16_HEADROOM, tf.float16) for name, x in gradients.items()}
+        gradients, counters = self._grouped(gradients, "gradients"), self._grouped(counters, "counters")
+        if self.compress:
+            gradients = {name: tf.cast(x, tf.float32) / _FLOAT16_HEADROOM for name, x in gradients.items()}
+        return gradients, counters
+
+    def _grouped(self, tensors: Tensors, name: str) -> Tensors:
+        totals = self.hvd.grouped_allreduce(tf.nest.flatten(tensors), op=self.hvd.Sum, name=name)
+        return tf.nest.pack_sequence_as(tensors, totals)
+
+
+def import_horovod() -> Any:
+    """Horovod, once it is known to share mpi4py's MPI library."""
+    os.environ.setdefault("HOROVOD_LOG_LEVEL", "error")
+    try:
+        import horovod.tensorflow as hvd
+    except Exception as error:
+        raise UsageError(
+            f"Horovod does not load ({error}); build it with make horovod, or use --mpi-provider mpi4py"
+        ) from None
+    if len(libraries := loaded_mpi_libraries()) > 1:
+        raise UsageError(
+            f"mpi4py and Horovod use different MPI libraries ({' and '.join(libraries)}); run make horovod again"
+        )
+    return hvd
+
+
+def loaded_mpi_libraries() -> list[str]:
+    maps = Path("/proc/self/maps")
+    return sorted(set(re.findall(r"/.*/libmpi(?:ch)?\.so.*", maps.read_text()))) if maps.exists() else []
+
+
+def choose_reducer(settings: RankSettings, ranks: Ranks) -> Reducer:
+    if not isinstance(ranks, MpiRanks):
+        return Reducer()
+    provider = settings.mpi_provider
+    if provider == "auto":
+        provider = "horovod" if all(ranks.allgather(find_spec("horovod") is not None)) else "mpi4py"
+    if provider == "dummy":
+        raise UsageError(f"--mpi-provider dummy is for a single process, but {ranks.size} ranks were started")
+    if provider == "horovod":
+        return HorovodReducer(ranks, settings.fp16_compression)
+    if settings.fp16_compression:
+        raise UsageError("--fp16-compression needs Horovod")
+    return MpiReducer(ranks)

@@ -1,0 +1,178 @@
+"""Multi-head attention. One layer serves whole sentences and step-by-step decoding, through two views."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from ..data.packing import Side
+from . import kernels
+from .basic import Dense, Dropout, waves
+from .mode import Mode
+from .weights import Scope
+
+
+class View(Protocol):
+    """Where the tokens of [tokens, width] activations stand."""
+
+    keys: tf.Tensor  # [tokens]: seeds for dropout.
+
+    def waves(self, frequencies: np.ndarray, dtype: tf.DType) -> tf.Tensor:
+        """Sines and cosines of each token's position."""
+
+    def to_heads(self, x: tf.Tensor) -> tf.Tensor:
+        """[tokens, heads x depth] as [rows, heads, length, depth]."""
+
+    def to_tokens(self, x: tf.Tensor) -> tf.Tensor:
+        """The reverse."""
+
+
+class Memory(NamedTuple):
+    """What attention looks at: both are [rows, heads, length, depth]."""
+
+    key: Any
+    value: Any
+
+
+@dataclass(frozen=True)
+class Sight:
+    """Which keys each query sees. Both tensors broadcast to [rows, heads, queries, keys]."""
+
+    bias: tf.Tensor | None = None
+    dropout_keys: tf.Tensor | None = None
+
+
+def _mask(visible: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    return tf.where(visible, tf.zeros([], dtype), tf.constant(-3e4 if dtype == tf.float16 else -1e9, dtype))
+
+
+class GridView:
+    """Whole sentences, packed into the rows of a grid."""
+
+    def __init__(self, side: Side, heads: int) -> None:
+        self.side, self.keys, self.heads = side, side.keys, heads
+        self.length = tf.shape(side.grid)[1]
+        self._examples = tf.gather(side.examples, side.grid)
+        self._waves: dict[bytes, tf.Tensor] = {}
+        # One gather of head-sized slices both pads and transposes.
+        head = tf.range(heads)
+        self._to_heads = side.grid[:, None, :] * heads + head[:, None]
+        row, column = side.cells[:, None] // self.length, side.cells[:, None] % self.length
+        self._to_tokens = (row * heads + head) * self.length + column
+
+    def waves(self, frequencies: np.ndarray, dtype: tf.DType) -> tf.Tensor:
+        if (key := frequencies.tobytes()) not in self._waves:
+            self._waves[key] = tf.gather(
+                waves(tf.range(self.length), frequencies, dtype), self.side.positions
+            )
+        return self._waves[key]
+
+    def to_heads(self, x: tf.Tensor) -> tf.Tensor:
+        return _move(x, self._gather_heads, self._gather_tokens)
+
+    def to_tokens(self, x: tf.Tensor) -> tf.Tensor:
+        return _move(x, self._gather_tokens, self._gather_heads)
+
+    def _gather_heads(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.gather(tf.reshape(x, [-1, x.shape[1] // self.heads]), self._to_heads)
+
+    def _gather_tokens(self, x: tf.Tensor) -> tf.Tensor:
+        depth = x.shape[3]
+        return tf.reshape(tf.gather(tf.reshape(x, [-1, depth]), self._to_tokens), [-1, self.heads * depth])
+
+    def sight(self, seen: "GridView", dtype: tf.DType, causal: bool = False) -> Sight:
+        """Lets each token see the same example's tokens in `seen`."""
+        visible = self._examples[:, None, :, None] == seen._examples[:, None, None, :]
+        if causal:
+            visible &= tf.range(self.length)[:, None] >= tf.range(self.length)
+        keys = tf.gather(self.keys, self.side.grid)[:, None, :, None]
+        places = tf.gather(seen.side.positions, seen.side.grid)[:, None, None, :]
+        keys = kernels.spread_keys(keys, places * self.heads + tf.range(self.heads)[:, None, None])
+        return Sight(_mask(visible, dtype), keys)
+
+    def real_tokens_bias(self, dtype: tf.DType) -> tf.Tensor:
+        """Hides the empty cells of a grid that has one sentence in each row."""
+        return _mask(self._examples[:, None, None, :] > 0, dtype)
+
+
+def _move(x: tf.Tensor, there: Callable[..., tf.Tensor], back: Callable[..., tf.Tensor]) -> tf.Tensor:
+    """A gather's gradient is a slow scatter, but here the reverse gather is exact: padding has no gradient."""
+
+    @tf.custom_gradient
+    def move(x: tf.Tensor) -> Any:
+        y = there(x)
+        return y, lambda upstream: back(tf.ensure_shape(upstream, y.shape))
+
+    return move(x)
+
+
+@dataclass(frozen=True)
+class StepView:
+    """One new token, at `position`, for each hypothesis. A row holds `per_row` of them."""
+
+    position: tf.Tensor
+    heads: int
+    per_row: int = 1
+    keys: tf.Tensor = None
+
+    def waves(self, frequencies: np.ndarray, dtype: tf.DType) -> tf.Tensor:
+        return waves(self.position[None], frequencies, dtype)
+
+    def to_heads(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.transpose(
+            tf.reshape(x, [-1, self.per_row, self.heads, x.shape[1] // self.heads]), [0, 2, 1, 3]
+        )
+
+    def to_tokens(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(tf.transpose(x, [0, 2, 1, 3]), [-1, self.heads * x.shape[3]])
+
+
+@dataclass(frozen=True)
+class AttentionShape:
+    width: int
+    heads: int
+    key_width: int
+    value_width: int
+    bias: bool
+    dropout: float
+    value_dropout: float
+
+
+class Attention:
+    def __init__(self, scope: Scope, shape: AttentionShape, rotary_base: float = 0) -> None:
+        self.query = Dense(scope / "query", shape.width, shape.key_width, shape.bias)
+        self.key = Dense(scope / "key", shape.width, shape.key_width, shape.bias)
+        self.value = Dense(scope / "value", shape.width, shape.value_width, shape.bias)
+        self.output = Dense(scope / "output", shape.value_width, shape.width, shape.bias)
+        self.dropout = Dropout(scope / "shares", shape.dropout)
+        self.value_dropout = Dropout(scope / "value", shape.value_dropout)
+        depth = shape.key_width // shape.heads
+        self.scale = depth**-0.5
+        self.frequencies = rotary_base ** (-np.arange(0, depth, 2) / depth) if rotary_base else None
+
+    def remember(self, x: tf.Tensor, view: View, mode: Mode) -> Memory:
+        value = self.value_dropout(self.value(x, mode), view.keys, mode)
+        return Memory(view.to_heads(self._rotate(self.key(x, mode), view, mode)), view.to_heads(value))
+
+    def __call__(
+        self, x: tf.Tensor, view: View, memory: Memory, sight: Sight, mode: Mode
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The output [tokens, width], and the attention's shares [rows, heads, queries, keys]."""
+        query = view.to_heads(self._rotate(self.query(x, mode), view, mode))
+        scores = tf.matmul(query, memory.key, transpose_b=True) * self.scale
+        shares = kept = tf.nn.softmax(scores if sight.bias is None else _add_constant(scores, sight.bias))
+        if self.dropout.is_on(mode):
+            kept = kernels.drop_elements(shares, sight.dropout_keys, self.dropout.salt, self.dropout.rate)
+        return self.output(view.to_tokens(tf.matmul(kept, memory.value)), mode), shares
+
+    def _rotate(self, x: tf.Tensor, view: View, mode: Mode) -> tf.Tensor:
+        if self.frequencies is None:
+            return x
+        rotated = mode.run(kernels.rotate, x, constants=[view.waves(self.frequencies, mode.dtype)])
+        return tf.ensure_shape(rotated, x.shape)
+
+
+def _add_constant(x: tf.Tensor, constant: tf.Tensor) -> tf.Tensor:
+    return tf.custom_gradient(lambda x: (x + constant, lambda upstream: upstream))(x)

@@ -1,0 +1,89 @@
+"""Layers that treat each token alone. Activations are [tokens, width]."""
+
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from . import kernels
+from .mode import Mode
+from .weights import Scope
+
+
+class Dense:
+    def __init__(self, scope: Scope, inputs: int, outputs: int, bias: bool) -> None:
+        self.kernel = scope.kernel(inputs, outputs)
+        self.bias = scope.bias(outputs) if bias else None
+
+    def __call__(self, x: tf.Tensor, mode: Mode) -> tf.Tensor:
+        x = tf.matmul(x, mode.cast(self.kernel))
+        return x if self.bias is None else tf.nn.bias_add(x, mode.cast(self.bias))
+
+
+class Norm:
+    def __init__(self, scope: Scope, width: int) -> None:
+        self.scale, self.bias = scope.scale(width), scope.bias(width)
+
+    def __call__(self, x: tf.Tensor, mode: Mode) -> tf.Tensor:
+        return mode.run(kernels.layer_norm, x, mode.exact(self.scale), mode.exact(self.bias))
+
+
+class Dropout:
+    """A pure function of the tokens' keys, so ranks, lanes and layouts all drop the same elements."""
+
+    def __init__(self, scope: Scope, rate: float) -> None:
+        self.salt, self.rate = scope.salt, rate
+
+    def is_on(self, mode: Mode) -> bool:
+        return mode.training and self.rate > 0
+
+    def __call__(self, x: tf.Tensor, keys: tf.Tensor, mode: Mode, add: tf.Tensor | None = None) -> tf.Tensor:
+        if not self.is_on(mode):
+            return x if add is None else x + add
+        constants = [keys, tf.constant(self.salt, tf.uint32), tf.constant(self.rate, tf.float32)]
+        if add is None:
+            return mode.run(kernels.dropout, x, constants=constants)
+        return mode.run(kernels.dropout_add, x, add, constants=constants)
+
+
+class FeedForward:
+    def __init__(self, scope: Scope, width: int, inner: int, gated: bool, bias: bool, dropout: float) -> None:
+        self.expand = Dense(scope / "expand", width, inner, bias)
+        self.gate = Dense(scope / "gate", width, inner, bias) if gated else None
+        self.dropout = Dropout(scope / "inner", dropout)
+        self.output = Dense(scope / "output", inner, width, bias)
+
+    def __call__(self, x: tf.Tensor, keys: tf.Tensor, mode: Mode) -> tf.Tensor:
+        inner = self.expand(x, mode)
+        inner = mode.run(kernels.swiglu, self.gate(x, mode), inner) if self.gate else tf.nn.relu(inner)
+        return self.output(self.dropout(inner, keys, mode), mode)
+
+
+class Residual:
+    """Wraps a sublayer in the order that `steps` spells: l(ayer), d(ropout), a(dd the input), n(orm)."""
+
+    def __init__(self, scope: Scope, width: int, steps: str, dropout: float) -> None:
+        self.steps = steps.replace("da", "+")  # One kernel does both.
+        self.norm = Norm(scope / "norm", width) if "n" in steps else None
+        self.dropout = Dropout(scope, dropout)
+
+    def __call__(
+        self, x: tf.Tensor, layer: Callable[[tf.Tensor], tf.Tensor], keys: tf.Tensor, mode: Mode
+    ) -> tf.Tensor:
+        y = x
+        for step in self.steps:
+            if step == "l":
+                y = layer(y)
+            elif step == "a":
+                y += x
+            elif step == "n" and self.norm:
+                y = self.norm(y, mode)
+            else:
+                y = self.dropout(y, keys, mode, add=x if step == "+" else None)
+        return y
+
+
+def waves(positions: tf.Tensor, frequencies: np.ndarray, dtype: tf.DType) -> tf.Tensor:
+    """[positions, 2 x frequencies]: all the sines, then all the cosines."""
+    angles = tf.cast(positions, tf.float32)[:, None] * frequencies.astype(np.float32)
+    return tf.cast(tf.concat([tf.sin(angles), tf.cos(angles)], 1), dtype)

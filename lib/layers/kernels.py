@@ -1,0 +1,97 @@
+"""Element-wise formulas, and the means to run each as one compiled kernel."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import tensorflow as tf
+
+Formula = Callable[..., Any]
+NORM_EPSILON = 1e-6
+
+
+@cache
+def compiled(formula: Formula) -> Formula:
+    """`formula` under XLA. It is traced once for each combination of ranks and types, whatever the sizes."""
+    function = tf.function(formula, jit_compile=True, autograph=False)
+
+    def call(*tensors: Any) -> Any:
+        specs = tf.nest.map_structure(lambda x: tf.TensorSpec([None] * x.shape.rank, x.dtype), tensors)
+        return function.get_concrete_function(*specs)(*tensors)
+
+    return call
+
+
+@cache
+def _backward(formula: Formula) -> Formula:
+    def backward(upstream: tf.Tensor, inputs: list[tf.Tensor], constants: list[tf.Tensor]) -> Any:
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            output = formula(*inputs, *constants)
+        return tape.gradient(output, inputs, upstream)
+
+    return compiled(backward)
+
+
+def fused(formula: Formula, inputs: list[tf.Tensor], constants: list[tf.Tensor]) -> tf.Tensor:
+    """`formula(*inputs, *constants)` as one kernel forwards and one backwards, shaped like `inputs[0]`."""
+
+    @tf.custom_gradient
+    def call(*inputs: tf.Tensor) -> Any:
+        def gradient(upstream: tf.Tensor) -> list[tf.Tensor]:
+            results = _backward(formula)(tf.convert_to_tensor(upstream), list(inputs), constants)
+            return [tf.ensure_shape(result, x.shape) for result, x in zip(results, inputs)]
+
+        return tf.ensure_shape(compiled(formula)(*inputs, *constants), inputs[0].shape), gradient
+
+    return call(*inputs)
+
+
+def random_bits(keys: tf.Tensor, salt: tf.Tensor | int) -> tf.Tensor:
+    """A 32-bit hash (MurmurHash3's finaliser), which is several times cheaper than TensorFlow's generators."""
+    bits = tf.bitwise.bitwise_xor(tf.bitcast(keys, tf.uint32), tf.cast(salt, tf.uint32))
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        bits = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, shift)) * factor
+    return bits
+
+
+def is_dropped(keys: tf.Tensor, salt: tf.Tensor | int, rate: tf.Tensor | float) -> tf.Tensor:
+    top = tf.bitcast(tf.bitwise.right_shift(random_bits(keys, salt), 8), tf.int32)
+    return top < tf.cast(rate * 2.0**24, tf.int32)
+
+
+def spread_keys(keys: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+    """A key for each `index` within what `keys` stand for."""
+    return tf.bitcast(tf.bitcast(keys, tf.uint32) + tf.bitcast(index, tf.uint32) * 0x9E3779B1, tf.int32)
+
+
+def drop_elements(x: tf.Tensor, keys: tf.Tensor, salt: tf.Tensor | int, rate: tf.Tensor | float) -> tf.Tensor:
+    return x * tf.where(is_dropped(keys, salt, rate), tf.zeros([], x.dtype), tf.cast(1 / (1 - rate), x.dtype))
+
+
+def dropout(x: tf.Tensor, keys: tf.Tensor, salt: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+    """x [tokens, width], keys [tokens]."""
+    return drop_elements(x, spread_keys(keys[:, None], tf.range(tf.shape(x)[1])), salt, rate)
+
+
+def dropout_add(x: tf.Tensor, residual: tf.Tensor, *dropout_arguments: tf.Tensor) -> tf.Tensor:
+    return residual + dropout(x, *dropout_arguments)
+
+
+def layer_norm(x: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    wide = tf.cast(x, tf.float32)
+    centred = wide - tf.reduce_mean(wide, -1, keepdims=True)
+    unit = centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + NORM_EPSILON)
+    return tf.cast(unit * scale + bias, x.dtype)
+
+
+def swiglu(gate: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    return gate * tf.sigmoid(gate) * value
+
+
+def rotate(x: tf.Tensor, waves: tf.Tensor) -> tf.Tensor:
+    """Rotary positions for x [tokens, heads x depth], given sines and cosines [tokens, depth]."""
+    depth = tf.shape(waves)[1]
+    first, second = tf.split(tf.reshape(x, [tf.shape(x)[0], -1, depth]), 2, axis=2)
+    sin, cos = tf.split(waves[:, None], 2, axis=2)
+    return tf.reshape(tf.concat([first * cos - second * sin, second * cos + first * sin], 2), tf.shape(x))

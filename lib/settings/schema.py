@@ -1,0 +1,172 @@
+"""Typed records: dataclasses whose fields give the flags, the YAML keys and the reference page."""
+
+import ast
+import dataclasses
+import json
+import math
+from collections.abc import Mapping
+from types import UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+
+from ..errors import UsageError, unknown
+from .span import Span
+
+R = TypeVar("R")
+
+MAX_DEPTH = 16
+MAX_TEXT = 1 << 20
+_TRUTH = {
+    "true": True,
+    "yes": True,
+    "on": True,
+    "1": True,
+    "false": False,
+    "no": False,
+    "off": False,
+    "0": False,
+}
+_KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", dict: "a dict"}
+
+
+def setting(default: Any, about: str, *, least: float | None = 0, below: float | None = None) -> Any:
+    """A documented field. A number must lie in [least, below)."""
+    metadata = {"about": about, "least": least, "below": below}
+    if isinstance(default, list | dict):
+        return dataclasses.field(default_factory=default.copy, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def fields(record: Any) -> dict[str, dataclasses.Field[Any]]:
+    return {field.name: field for field in dataclasses.fields(record)}
+
+
+def default_of(field: dataclasses.Field[Any]) -> Any:
+    return field.default_factory() if callable(field.default_factory) else field.default
+
+
+def dashed(name: str) -> str:
+    return name.replace("_", "-")
+
+
+def check(record: Any, values: Mapping[Any, Any], kind: str = "setting") -> dict[str, Any]:
+    """`values` under their fields' names and in their fields' types.
+
+    A record's `REFUSED` maps names that it knows, but does not take, to the reason.
+    """
+    known = fields(record)
+    refused = getattr(record, "REFUSED", {})
+    checked: dict[str, Any] = {}
+    for key, value in values.items():
+        name = str(key).replace("-", "_")
+        if name in refused:
+            raise UsageError(f"{kind} {key!r} {refused[name]}; remove it")
+        if name not in known:
+            raise unknown(kind, key, map(dashed, known) if kind == "setting" else known)
+        if name in checked:
+            raise UsageError(f"{kind} {key!r} is given twice")
+        label = f"{kind} {key!r}"
+        checked[name] = _convert(value, known[name].type, label)
+        _check_range(checked[name], known[name].metadata, label)
+    return checked
+
+
+def load(record: type[R], values: Mapping[Any, Any], kind: str = "setting") -> R:
+    return record(**check(record, values, kind))
+
+
+def dump(record: Any) -> dict[str, Any]:
+    """The record as plain values, which `load` takes back."""
+    values = {name: getattr(record, name) for name in fields(record)}
+    return {name: value.plain() if isinstance(value, Span) else value for name, value in values.items()}
+
+
+def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later layers win; a dict merges into its dict."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            both_dicts = isinstance(value, dict) and isinstance(merged.get(key), dict)
+            merged[key] = merge(merged[key], value) if both_dicts else value
+    return merged
+
+
+def required_type(annotation: Any) -> Any:
+    """`X` for both `X` and `X | None`."""
+    return get_args(annotation)[0] if get_origin(annotation) in (Union, UnionType) else annotation
+
+
+def _convert(value: Any, annotation: Any, label: str) -> Any:
+    kind = required_type(annotation)
+    if value is None and kind is not annotation:
+        return None
+    if get_origin(kind) is Literal:
+        choice = "off" if value is False else value  # YAML reads a bare `off` as false.
+        if choice not in get_args(kind):
+            raise unknown(f"value of {label}:", value, get_args(kind))
+        return choice
+    if get_origin(kind) is list:
+        items = value if isinstance(value, list | tuple) else [value]
+        return [_convert(item, get_args(kind)[0], label) for item in items]
+    kind = get_origin(kind) or kind
+    try:
+        return _CONVERTERS[kind](value)
+    except (ValueError, TypeError, KeyError, SyntaxError, OverflowError, RecursionError, MemoryError):
+        wanted = _KINDS.get(kind, "a number of updates, or such as '2 epochs' or '8%'")
+        raise UsageError(f"{label} must be {wanted}, not {str(value)[:80]!r}") from None
+
+
+def _check_range(value: Any, limits: Mapping[str, Any], label: str) -> None:
+    if isinstance(value, int | float):
+        if limits.get("least") is not None and value < limits["least"]:
+            raise UsageError(f"{label} must be at least {limits['least']}, not {value}")
+        if limits.get("below") is not None and value >= limits["below"]:
+            raise UsageError(f"{label} must be below {limits['below']}, not {value}")
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, bool) or not math.isfinite(float(value)):
+        raise ValueError
+    return float(value)
+
+
+def _whole(value: Any) -> int:
+    if not _number(value).is_integer():
+        raise ValueError
+    return int(_number(value))
+
+
+def _text(value: Any) -> str:
+    if value is None or isinstance(value, list | dict | bool):
+        raise TypeError
+    return str(value)
+
+
+def _dict(value: Any) -> dict[str, Any]:
+    if isinstance(value, str) and len(value) <= MAX_TEXT:
+        try:
+            value = json.loads(value)
+        except ValueError:
+            value = ast.literal_eval(value.strip())
+    if not isinstance(value, dict):
+        raise TypeError
+    return _plain(value, MAX_DEPTH)
+
+
+def _plain(value: Any, depth: int) -> Any:
+    if depth == 0:
+        raise UsageError(f"settings may be nested {MAX_DEPTH} deep at most")
+    if isinstance(value, dict):
+        return {str(key): _plain(item, depth - 1) for key, item in value.items()}
+    if isinstance(value, list | tuple | set):
+        return [_plain(item, depth - 1) for item in (sorted(value) if isinstance(value, set) else value)]
+    return value
+
+
+_CONVERTERS: dict[type, Any] = {
+    int: _whole,
+    float: _number,
+    bool: lambda value: _TRUTH[str(value).lower()],
+    str: _text,
+    dict: _dict,
+    Span: Span.parse,
+}

@@ -1,0 +1,132 @@
+"""Where settings come from: flags, YAML files and the shipped configs."""
+
+import argparse
+from collections.abc import Hashable, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any, Literal, NoReturn, get_args, get_origin
+
+import yaml
+from absl import flags
+from absl.flags import argparse_flags
+
+from ..errors import UsageError, unknown
+from ..files import read_small
+from . import schema
+
+_MAX_NODES = 100_000
+
+
+class _Parser(argparse_flags.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see {self.prog} --help")
+
+
+def parse_flags(record: type, argv: Sequence[str], command: str, about: str | None) -> dict[str, Any]:
+    """The fields of `record` that `argv` gives, checked. Dashes and underscores in a flag are alike."""
+    parser = _Parser(
+        prog=f"nmt {command}",
+        usage="%(prog)s [flags]",
+        description=about,
+        allow_abbrev=False,
+        inherited_absl_flags=flags.FlagValues(),
+    )
+    fields = schema.fields(record)
+    for name, field in fields.items():
+        kind, default = schema.required_type(field.type), schema.default_of(field)
+        options: dict[str, Any] = {"metavar": "X"}
+        if kind is bool:
+            options = {"nargs": "?", "const": True, "metavar": "false"}
+        elif get_origin(kind) is list:
+            options["action"] = "append"
+        elif get_origin(kind) is Literal:
+            options["metavar"] = "|".join(get_args(kind))
+        shown = default.plain() if isinstance(default, schema.Span) else default
+        text = field.metadata["about"] + (f" [{shown}]" if shown else "")
+        flag = f"--{schema.dashed(name)}"
+        parser.add_argument(flag, default=argparse.SUPPRESS, help=text.replace("%", "%%"), **options)
+    given, rest = parser.parse_known_args([_respell(word) for word in argv])
+    if rest and not rest[0].startswith("--"):
+        raise UsageError(f"unexpected argument {rest[0]!r}; see nmt {command} --help")
+    strays = {word[2:].partition("=")[0]: None for word in rest[:1]}
+    return schema.check(record, strays | {schema.dashed(name): value for name, value in vars(given).items()})
+
+
+def _respell(word: str) -> str:
+    flag, equals, value = word.partition("=")
+    return schema.dashed(flag) + equals + value if word.startswith("--") else word
+
+
+def require(record: Any, *names: str) -> None:
+    missing = [f"--{schema.dashed(name)}" for name in names if not getattr(record, name)]
+    if missing:
+        raise UsageError(f"missing {', '.join(missing)}")
+
+
+def shipped_configs() -> dict[str, Path]:
+    folder = Path(str(resources.files("tickmt.configs")))
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def find_config(name: str) -> Path:
+    """The file of that name, or else the shipped config."""
+    if Path(name).is_file() or "/" in name:
+        return Path(name)
+    shipped = shipped_configs()
+    if name.removesuffix(".yaml") not in shipped:
+        raise unknown("config file", name, shipped)
+    return shipped[name.removesuffix(".yaml")]
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses what YAML allows but is never meant: a key given twice, endless nesting, alias bombs."""
+
+    depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.depth += 1
+        if self.depth > schema.MAX_DEPTH:
+            raise yaml.YAMLError(f"settings may be nested {schema.MAX_DEPTH} deep at most")
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+    def construct_document(self, node: Any) -> Any:
+        pending = [node]
+        for _ in range(_MAX_NODES):
+            if not pending:
+                return super().construct_document(node)  # type: ignore[no-untyped-call]
+            current = pending.pop()
+            if isinstance(current, yaml.MappingNode):
+                self._refuse_twins(current)
+                pending += [part for pair in current.value for part in pair]
+            elif isinstance(current, yaml.SequenceNode):
+                pending += current.value
+            if len(pending) > _MAX_NODES:
+                break
+        raise yaml.YAMLError(f"a config may hold {_MAX_NODES} values at most")
+
+    @staticmethod
+    def _refuse_twins(node: yaml.MappingNode) -> None:
+        seen = set()
+        for key in (key for key, _ in node.value if isinstance(key.value, Hashable)):
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(
+                    problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
+                )
+            seen.add(key.value)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        values = yaml.load(read_small(path, schema.MAX_TEXT), _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UsageError(f"{path}{line}: {error.problem}") from None
+    except yaml.reader.ReaderError as error:
+        raise UsageError(f"{path} is not UTF-8 text (byte {error.position}); save it as UTF-8") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise UsageError(f"{path}: {error}") from None
+    if not isinstance(values, dict):
+        raise UsageError(f"{path} must hold lines of the form `setting: value`")
+    return values

@@ -1,0 +1,293 @@
+"""Every setting of `nmt train`, defined once."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from ..errors import UsageError
+from . import schema
+from .schema import setting
+from .span import Span
+
+Policy = Literal[
+    "constant",
+    "wait_const",
+    "warmup_const",
+    "warmup_expup",
+    "warmup_inverse_sqrt_time",
+    "warmup_linear",
+    "t2t_noam",
+    "exponential",
+    "inverse_time",
+    "natural_exp",
+    "polynomial",
+]
+BatchMaker = Literal[
+    "adaptive_windowed", "adaptive", "adaptive_split2d", "simple", "single_example", "packed"
+]
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """Run"""
+
+    folder: str = setting("", "The run folder. The same command resumes the run in it.")
+    config: str = setting("", "A YAML file with any of these settings as keys, or a shipped config's name.")
+    end_of_params: bool = setting(False, "Marks a command as whole; needed when there is no config.")
+    seed: int = setting(42, "Seed of the first weights, the data's order and dropout.", below=2**32)
+    tickers: dict[str, Any] = setting(
+        {}, "Your own tickers: {'package.Class' or 'file.py:Class': arguments}."
+    )
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    """Model"""
+
+    model: str = setting("transformer", "The kind of model.")
+    hp: dict[str, Any] = setting({}, "The model's hyperparameters.")
+    ivoc: str = setting("", "Source vocabulary.")
+    ovoc: str = setting("", "Target vocabulary.")
+    problem: str = setting("default", "What is trained for.")
+    problem_opts: dict[str, Any] = setting({}, "The problem's options.")
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    """Data"""
+
+    train_src: str = setting("", "Source text, a sentence a line; may be .gz, .bz2 or .xz.")
+    train_dst: str = setting("", "Target text, line by line.")
+    train_paste: bool = setting(False, "train-src holds source<TAB>target, and is read in random blocks.")
+    part_size: int = setting(1 << 20, "With train-paste: bytes of text in a block.", least=1)
+    part_parallel: int = setting(16, "With train-paste: blocks mixed at a time.", least=1)
+    reader_seed: int = setting(42, "With train-paste: seed of the blocks' order.")
+    dev_src: list[str] = setting([], "Source of a dev set. Repeat it for Dev, Dev1, ...")
+    dev_dst: list[str] = setting([], "Target of a dev set.")
+    dev_split: int = setting(1000, "With no dev set: pairs held out as one, a twentieth at most; 0 for none.")
+    test_src: str = setting("", "Source of a test set, scored at the end with the best weights.")
+    test_dst: str = setting("", "Target of the test set.")
+    max_srclen: int = setting(250, "Pairs with more source tokens are dropped.", least=1)
+    max_dstlen: int = setting(250, "Pairs with more target tokens are dropped.", least=1)
+    max_length_ratio: float = setting(0.0, "Drop pairs with one side more than this many times longer.")
+    drop_duplicates: bool = setting(False, "Keep only the first of identical pairs.")
+    skip_bad_lines: bool = setting(False, "Skip training pairs that are not UTF-8, and count them.")
+    cache_dir: str = setting("", "Where encoded corpora are kept, if not in ~/.cache/tickmt.")
+
+
+@dataclass(frozen=True)
+class BatchSettings:
+    """Batches"""
+
+    batch_maker: BatchMaker = setting("adaptive_windowed", "How pairs are grouped.")
+    batch_len: int = setting(
+        5000, "A batch's budget: sentences x longest side (packed: tokens a side).", least=2
+    )
+    batch_size: int = setting(0, "simple: pairs in a batch.")
+    batch_size_max: int = setting(0, "The most pairs in a batch; 0 for no cap.")
+    shuffle_len: int = setting(12000, "Pairs drawn at a time; the whole corpus is mixed regardless.", least=1)
+    split_len: int = setting(10000, "Adaptive makers: pairs sorted at a time.", least=1)
+    maxlen_min: int = setting(1, "adaptive_windowed: shorter pairs count as this long.", least=1)
+    maxlen_quant: int = setting(
+        1, "adaptive_windowed: lengths are rounded up to a multiple of this.", least=1
+    )
+    split_alterate: bool = setting(False, "adaptive: sort every other window from long to short.")
+    batch_shuffle_len: int = setting(0, "adaptive, adaptive_split2d: batches shuffled at a time.")
+    split_chunk_count: int = setting(5, "adaptive_split2d: batches sorted again by the other side.", least=1)
+    lead_inp_len: bool = setting(False, "adaptive_split2d: sort by the source first.")
+    cost_buffer_len: int = setting(12000, "Batches reordered so that neighbours cost alike; 0 for none.")
+    dump_dir: str = setting("", "Write the first batches into this folder, as text.")
+    dump_first_n: int = setting(10, "How many batches to write there.")
+
+
+@dataclass(frozen=True)
+class OptimizerSettings:
+    """Optimizer and learning rate"""
+
+    optimizer: Literal["adam", "lazy_adam", "adamw", "muon", "sgd", "rms_prop"] = setting("adam", "The rule.")
+    optimizer_opts: dict[str, Any] = setting({}, "The optimizer's options.")
+    update_batches: int = setting(0, "Batches in an update over all ranks, if not ranks x sync_every_steps.")
+    moving_average: Span = setting(Span(), "Keep an average of the weights over about this long.")
+    learning_rate: float = setting(0.001, "The rate, before the policy's factor.")
+    decay_policy: Policy = setting("constant", "How the rate changes.")
+    decay_steps: Span = setting(Span(), "The policy's time scale, such as its warm-up.")
+    decay_rate: float = setting(0.5, "r in exponential, inverse_time and natural_exp.")
+    end_learning_rate: float = setting(0.0, "Where polynomial ends.")
+    reset_horizon: bool = setting(False, "On resume, stretch schedules to the new num-batches or epochs.")
+    decay_after_batches: Span = setting(Span(), "Lower the rate after this long without a better dev score.")
+    decay_factor: float = setting(2**0.5, "What the rate is then divided by.", least=1)
+    decay_metric: str = setting("Dev/loss", "The score that is watched for that.")
+    rollback_off: bool = setting(False, "Do not go back to the best weights when the rate is lowered.")
+
+
+@dataclass(frozen=True)
+class StopSettings:
+    """Stopping"""
+
+    num_batches: int = setting(10_000_000, "Stop after this many updates.", least=1)
+    epochs: float = setting(0.0, "Stop after this many passes over the corpus; 0 for no limit.")
+    patience: int = setting(0, "Stop after this many dev runs in a row without a better best-metric.")
+    learning_rate_stop_value: float = setting(0.0, "Stop at this rate or below, once warm-up is over.")
+    decay_min_steps: Span = setting(Span(), "Never stop for the rate before this.")
+    time_limit_minutes: float = setting(0.0, "Save and exit with status 75 this long after the launch.")
+
+
+@dataclass(frozen=True)
+class SaveSettings:
+    """Checkpoints"""
+
+    checkpoint_every_steps: Span = setting(Span(2048), "Interval between checkpoints.")
+    checkpoint_every_minutes: float = setting(30.0, "Longest time between checkpoints; 0 for no limit.")
+    keep_checkpoints_max: int = setting(0, "Keep only this many of the newest; 0 keeps all.")
+    keep_best: int = setting(0, "Also keep this many best weights, as model-best-STEP.npz.")
+    best_metric: str = setting("", "The score that picks the best, if not Dev/BLEU (untranslated: Dev/loss).")
+    best_direction: Literal["auto", "min", "max"] = setting("auto", "Which end of best-metric is better.")
+    no_skip: bool = setting(False, "On resume, start the data afresh. This admits a new corpus.")
+    init_from: str = setting("", "Fine-tune: take settings, vocabularies and weights from this run folder.")
+    pre_init_model_checkpoint: str = setting("", "Weights to start from, when the folder is new.")
+    pre_init_state_checkpoint: str = setting("", "Optimizer state and step to start from, likewise.")
+    pre_init_partial: bool = setting(False, "Take those starting weights that fit, and list the others.")
+    average_checkpoints: int = setting(1, "At the end, model-latest is the mean of this many.", least=1)
+    avg_checkpoint_every: int = setting(0, "Every so many interval checkpoints, go on from their mean.")
+    avg_last_checkpoints: int = setting(0, "How many enter that mean, if not avg-checkpoint-every.")
+
+
+@dataclass(frozen=True)
+class ReportSettings:
+    """Dev runs and logs"""
+
+    score_dev_every: Span = setting(Span(256), "Interval between dev losses.")
+    score_dev_initial: bool = setting(False, "Score the dev sets before the first update too.")
+    dev_batch_len: int = setting(2048, "Budget of a dev batch.", least=1)
+    translate_dev: bool = setting(False, "Translate the dev sets, for BLEU and chrF.")
+    translate_dev_every: Span = setting(Span(4096), "Interval between dev translations.")
+    translate_dev_initial: bool = setting(False, "Translate them before the first update too.")
+    translate_on_master: bool = setting(False, "Leave dev translation to rank 0.")
+    summary_every_steps: Span = setting(Span(1), "Interval between logged training scalars.")
+    params_summary_every_steps: Span = setting(Span(2048), "Interval between histograms of the weights.")
+    time_every_steps: Span = setting(Span(100), "Interval between logged speeds.")
+    wandb_project: str = setting("", "Also log to this Weights & Biases project.")
+    profile: bool = setting(False, "Record updates 5 to 9 of this launch with TensorFlow's profiler.")
+    profile_level: int = setting(2, "The profiler's detail on the host, 1 to 3.", least=1, below=4)
+    tfdbg: bool = setting(False, "Write a Debugger V2 dump. Slow.")
+
+
+@dataclass(frozen=True)
+class HardwareSettings:
+    """Hardware"""
+
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = setting(
+        "auto", "Type of the arithmetic; auto is bfloat16 where the hardware has it."
+    )
+    device: str = setting("", "/cpu:0, /gpu:N, or a list of GPUs for the local ranks to pick from.")
+    gpu_memory_fraction: float = setting(0.95, "Share of a GPU's memory to take.", least=0.01, below=1.001)
+    gpu_allow_growth: bool = setting(False, "Take GPU memory only as it is needed.")
+    mpi_gpu_count_per_process: int = setting(1, "GPUs that each rank picks.", least=1)
+    compile: Literal["auto", "step", "kernels", "off"] = setting(
+        "auto", "What XLA compiles; auto is the step on a GPU and small kernels on a CPU."
+    )
+    lanes: int = setting(0, "Parts of a batch that run side by side on a CPU; 0 chooses.")
+    deterministic: bool = setting(False, "Exact repeats on GPUs, at some cost in speed.")
+
+
+@dataclass(frozen=True)
+class RankSettings:
+    """Ranks"""
+
+    mpi_provider: Literal["auto", "horovod", "mpi4py", "dummy"] = setting(
+        "auto", "What sums gradients; auto is Horovod where it is installed."
+    )
+    fp16_compression: bool = setting(False, "Send gradients through Horovod as float16.")
+
+
+@dataclass(frozen=True)
+class OptimizerOptions:
+    """The keys of `optimizer-opts`."""
+
+    beta1: float = setting(0.9, "Decay of the mean gradient.", below=1)
+    beta2: float = setting(0.999, "Decay of the mean square (lazy_adam, muon: 0.98).", below=1)
+    epsilon: float = setting(1e-8, "Added to the root (lazy_adam: 1e-9; rms_prop: 1e-10, under the root).")
+    weight_decay: float = setting(0.0, "Decoupled decay of matrices, times the rate (adamw, muon: 0.01).")
+    momentum: float = setting(0.0, "sgd, rms_prop, muon (0.95).", below=1)
+    decay: float = setting(0.9, "rms_prop: decay of the mean square.", below=1)
+    sync_every_steps: int = setting(0, "Batches that each rank adds up for an update, if not 1.")
+    average_grads: bool = setting(True, "Has no effect: gradients are always a mean over tokens.")
+    clip_norm: float | None = setting(None, "Largest norm of each tensor's gradient.")
+    clip_global_norm: float | None = setting(None, "Largest norm of the whole gradient.")
+    clip_value: float | None = setting(None, "Largest size of each gradient element.")
+    variables: list[str] | None = setting(None, "Globs of the weights that train, if not all.")
+
+
+_OPTIMIZER_DEFAULTS: dict[str, dict[str, float]] = {
+    "lazy_adam": {"beta2": 0.98, "epsilon": 1e-9},
+    "adamw": {"weight_decay": 0.01},
+    "muon": {"beta2": 0.98, "weight_decay": 0.01, "momentum": 0.95},
+    "rms_prop": {"epsilon": 1e-10},
+}
+_NO_EFFECT = "had no effect with the original's models"
+
+
+@dataclass(frozen=True)
+class Settings(
+    RankSettings,
+    HardwareSettings,
+    ReportSettings,
+    SaveSettings,
+    StopSettings,
+    OptimizerSettings,
+    BatchSettings,
+    DataSettings,
+    ModelSettings,
+    RunSettings,
+):
+    REFUSED: ClassVar[dict[str, str]] = {
+        **dict.fromkeys(("unk_num", "t2t_batches", "t2t_batches_start", "align"), _NO_EFFECT),
+        "models": "is not supported: a run trains one model",
+        "feat_vocs": "is not supported: tokens have no factors",
+    }
+
+    def __post_init__(self) -> None:
+        mistakes = {
+            "give update-batches or sync_every_steps, not both": (
+                self.optimizer_options.sync_every_steps and self.update_batches
+            ),
+            f"decay-policy {self.decay_policy} needs --decay-steps": (
+                self.decay_policy != "constant" and not self.decay_steps
+            ),
+            "warmup_linear and spans in % need the run's length: give --num-batches or --epochs": (
+                self.needs_horizon and not self.has_limit
+            ),
+            "batch-maker simple needs --batch-size": self.batch_maker == "simple" and not self.batch_size,
+            "give one --dev-dst for each --dev-src": len(self.dev_src) != len(self.dev_dst),
+            "give both --test-src and --test-dst": bool(self.test_src) != bool(self.test_dst),
+            "max-length-ratio must be at least 1, or 0 for no limit": 0 < self.max_length_ratio < 1,
+            "avg-last-checkpoints needs --avg-checkpoint-every": (
+                self.avg_last_checkpoints and not self.avg_checkpoint_every
+            ),
+            "pre-init-state-checkpoint needs --pre-init-model-checkpoint": (
+                self.pre_init_state_checkpoint and not self.pre_init_model_checkpoint
+            ),
+        }
+        for message, is_made in mistakes.items():
+            if is_made:
+                raise UsageError(message)
+
+    @property
+    def optimizer_options(self) -> OptimizerOptions:
+        given = schema.check(OptimizerOptions, self.optimizer_opts, "optimizer option")
+        return OptimizerOptions(**{**_OPTIMIZER_DEFAULTS.get(self.optimizer, {}), **given})
+
+    @property
+    def has_limit(self) -> bool:
+        return bool(self.epochs) or self.num_batches != StopSettings.num_batches
+
+    @property
+    def needs_horizon(self) -> bool:
+        in_shares = any(isinstance(value, Span) and value.unit == "%" for value in vars(self).values())
+        return in_shares or self.decay_policy == "warmup_linear"
+
+    @property
+    def best_tag(self) -> str:
+        return self.best_metric or ("Dev/BLEU" if self.translate_dev else "Dev/loss")
+
+    def batches_per_update(self, ranks: int) -> int:
+        return self.update_batches or ranks * (self.optimizer_options.sync_every_steps or 1)

@@ -1,0 +1,50 @@
+"""The weights of the TensorFlow 1 original, under our names."""
+
+import re
+
+import numpy as np
+
+from ...train.checkpoints import Arrays
+from .hp import Hp
+
+_RENAMES = (
+    (r"^mod/|:0$", ""),
+    (r"^emb_inp/mat", "encoder/embedding/table"),
+    (r"^emb_out/mat", "decoder/embedding/table"),
+    (r"^emb_inp_bias", "encoder/embedding/bias"),
+    (r"^loss_xent_lm/logits/W", "output/table"),
+    (r"^loss_xent_lm/logits", "output"),
+    (r"^dec_enc_attn-(\d+)", r"decoder/\1/cross"),
+    (r"^(enc|dec)_attn-(\d+)", r"\1oder/\2/self"),
+    (r"^(enc|dec)_ffn-(\d+)", r"\1oder/\2/ffn"),
+    (r"^(enc|dec)_out_norm", r"\1oder/norm"),
+    (r"/layer_norm/", "/norm/"),
+    (r"/query_conv/", "/query/"),
+    (r"/conv1/", "/expand/"),
+    (r"/(conv2|out_conv)/", "/output/"),
+    (r"/W$", "/kernel"),
+    (r"/b$", "/bias"),
+)
+
+
+def is_original(arrays: Arrays) -> bool:
+    return any(name.endswith(":0") for name in arrays)
+
+
+def convert(arrays: Arrays, hp: Hp) -> Arrays:
+    """A name that has no counterpart passes through, to be reported as a misfit."""
+    weights: Arrays = {}
+    for name, array in arrays.items():
+        for pattern, replacement in _RENAMES:
+            name = re.sub(pattern, replacement, name)
+        if "/mem_conv/" in name:
+            parts = ("query", "key", "value") if "/self/" in name else ("key", "value")
+            pieces = np.split(array, hp.key_size * np.arange(1, len(parts)), axis=-1)
+            weights |= {name.replace("mem_conv", part): piece for part, piece in zip(parts, pieces)}
+        elif name == "encoder/embedding/table" and hp.share_emb:
+            weights["embedding/table"] = array
+        else:
+            weights[name] = (
+                array.T if name == "output/table" else array.ravel() if name.endswith("bias") else array
+            )
+    return {name: np.ascontiguousarray(array, np.float32) for name, array in weights.items()}

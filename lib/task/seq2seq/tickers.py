@@ -1,0 +1,37 @@
+"""Translates the dev sets as training goes."""
+
+from ...console import log
+from ...files import write_text
+from ...train.evalset import EvalSet
+from ...train.run import Run
+from ...train.tickers.dev import DevTicker
+from .decoder import Decoder
+from .metrics import score_translations
+
+
+class TranslateTicker(DevTicker):
+    """BLEU and chrF."""
+
+
+class TranslationMeasure:
+    """Translates a set, keeps the output, and scores it against the reference text as it was read."""
+
+    def __init__(self, decoder: Decoder) -> None:
+        self.decoder = decoder
+        self._has_signed = False
+
+    def __call__(self, run: Run, part: EvalSet) -> dict[str, float]:
+        takes_part = run.ranks.is_master or self.decoder.ranks is run.ranks
+        outputs = self.decoder.translate(part.lines[0]) if takes_part else []
+        return run.ranks.on_master(lambda: self._score(run, part, outputs))
+
+    def _score(self, run: Run, part: EvalSet, outputs: list[str]) -> dict[str, float]:
+        path = run.folder.path / "translations" / f"{part.name}-{run.clock.step}.txt"
+        write_text(path, "".join(f"{line}\n" for line in outputs))
+        scores, signatures = score_translations(
+            outputs, list(map(self.decoder.spec.target.rejoin, part.lines[1]))
+        )
+        if not self._has_signed:
+            log.info("Signatures: %s", "; ".join(f"{name} {text}" for name, text in signatures.items()))
+            self._has_signed = True
+        return scores

@@ -1,0 +1,236 @@
+"""Checkpoint files: arrays by name in a plain `.npz`, with a JSON label as the archive's comment."""
+
+import json
+import re
+import zipfile
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..console import log
+from ..data.ragged import Array
+from ..errors import TickmtError, UsageError
+from ..files import atomic_write, open_input
+
+FORMAT_VERSION = 1
+Arrays = dict[str, Array]
+Label = dict[str, Any]
+
+
+class Damaged(UsageError):
+    pass
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array], label: Label) -> None:
+    for name, array in arrays.items():
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            raise TickmtError(
+                f"{name} is no longer finite, so {path.name} was not written; lower the learning rate"
+            )
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.comment = json.dumps({"format_version": FORMAT_VERSION} | label).encode()
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def read_arrays(path: Path) -> tuple[Arrays, Label]:
+    """The arrays, verified against their checksums, and the label."""
+    with open_input(path) as file:
+        try:
+            with np.load(file, allow_pickle=False) as archive:
+                arrays = {name: archive[name] for name in archive.files}
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise Damaged(
+                f"{path} is damaged, or is not an .npz file of plain arrays ({type(error).__name__})"
+            ) from None
+    return arrays, read_label(path)
+
+
+def read_label(path: Path) -> Label:
+    """Empty for a file that we did not write."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            label = json.loads(archive.comment)
+        version = label["format_version"]
+    except (OSError, ValueError, KeyError, TypeError, zipfile.BadZipFile):
+        return {}
+    check_version(version, path)
+    return label
+
+
+def check_version(version: int, path: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise UsageError(f"{path} has format version {version}; upgrade tickmt to open it")
+
+
+def check_identity(label: Label, identity: Mapping[str, Any], path: Path) -> None:
+    """Refuses a file that was made for another model or vocabulary."""
+    stored = label.get("identity", {})
+    changed = [
+        f"{key} ({stored[key]}, now {value})"
+        for key, value in identity.items()
+        if stored.get(key, value) != value
+    ]
+    if changed:
+        raise UsageError(
+            f"{path} was made with another {', '.join(changed)}; restore that, or use a new folder"
+        )
+
+
+def misfits(arrays: Mapping[str, Array], expected: Mapping[str, Any]) -> dict[str, str]:
+    """What is wrong with each array that does not match a variable in `expected`."""
+    faults = {name: "is missing" for name in expected if name not in arrays}
+    for name, array in arrays.items():
+        if name not in expected:
+            faults[name] = "is not expected"
+        elif array.shape != tuple(expected[name].shape):
+            faults[name] = f"has shape {array.shape} instead of {tuple(expected[name].shape)}"
+    return faults
+
+
+def check_fit(arrays: Mapping[str, Array], expected: Mapping[str, Any], what: object) -> None:
+    if faults := [f"{name} {fault}" for name, fault in misfits(arrays, expected).items()]:
+        more = f" and {len(faults) - 5} more" if len(faults) > 5 else ""
+        raise UsageError(f"{what} does not fit: {'; '.join(faults[:5])}{more}")
+
+
+@dataclass
+class Snapshot:
+    """A whole checkpoint."""
+
+    weights: Arrays
+    state: Arrays
+    progress: dict[str, Any]  # The run's and the tickers' own state.
+
+    @staticmethod
+    def read(model: Path, state: Path) -> "Snapshot":
+        arrays = read_arrays(state)[0]
+        if "progress" not in arrays:
+            raise Damaged(f"{state} is not a training state of tickmt")
+        progress = json.loads(arrays.pop("progress").tobytes())
+        return Snapshot(read_arrays(model)[0], arrays, progress)
+
+
+@dataclass
+class Start:
+    """What a new run takes from another."""
+
+    path: Path
+    weights: Arrays
+    state: Arrays | None = None
+    step: int = 0
+
+
+class Checkpoints:
+    """The `checkpoint` folder of a run. Writes go on in the background, one at a time and in order."""
+
+    def __init__(self, path: Path, label: Label | None = None) -> None:
+        self.path, self.label = path, label or {}
+        self._writer = ThreadPoolExecutor(1)
+        self._pending: Future[None] | None = None
+
+    def model(self, name: str | int) -> Path:
+        return self.path / f"model-{name}.npz"
+
+    def state(self, step: int) -> Path:
+        return self.path / f"state-{step}.npz"
+
+    def numbered(self, prefix: str) -> dict[int, Path]:
+        matches = (
+            re.fullmatch(rf"{prefix}-(0|[1-9]\d*)\.npz", path.name) for path in self.path.glob("*.npz")
+        )
+        return dict(sorted((int(match[1]), self.path / match[0]) for match in matches if match))
+
+    def steps(self) -> list[int]:
+        """Those with both files, oldest first."""
+        return [step for step in self.numbered("state") if self.model(step).exists()]
+
+    def own_files(self) -> list[Path]:
+        """Those that training writes."""
+        named = map(self.model, ("best", "latest", "final"))
+        return [
+            *named,
+            *(path for kind in ("model", "model-best", "state") for path in self.numbered(kind).values()),
+        ]
+
+    def is_ours(self, path: Path) -> bool:
+        return read_label(path).get("run") == self.label["run"]
+
+    def find(self, which: str = "") -> Path:
+        """The weights named best, latest, final, a step or a file."""
+        which = which or ("best" if self.model("best").exists() else "latest")
+        path = self.model(which) if which in ("best", "latest", "final") or which.isdecimal() else Path(which)
+        if not path.is_file():
+            others = sorted(other.stem.removeprefix("model-") for other in self.path.glob("model-*.npz"))
+            raise UsageError(
+                f"there is no checkpoint {path}; the run has {', '.join(others[-12:]) or 'none yet'}"
+            )
+        return path
+
+    def load(self, step: int) -> Snapshot:
+        self.wait()
+        return Snapshot.read(self.model(step), self.state(step))
+
+    def load_newest(self) -> Snapshot | None:
+        """The newest whole checkpoint. Damaged newer ones are set aside."""
+        damaged: dict[int, Damaged] = {}
+        for step in reversed(self.steps()):
+            try:
+                snapshot = self.load(step)
+            except Damaged as error:
+                damaged[step] = error
+                continue
+            for bad, error in damaged.items():
+                log.warning("%s; resuming from step %d instead", error, step)
+                for path in (self.model(bad), self.state(bad)):
+                    path.rename(path.with_suffix(".npz.damaged"))
+            return snapshot
+        if damaged:
+            raise UsageError(f"{damaged[max(damaged)]}, and no older checkpoint is whole")
+        if self.numbered("model") or self.model("latest").exists():
+            raise UsageError(
+                f"{self.path} has weights but no state to resume; use --init-from and a new folder"
+            )
+        return None
+
+    def mean(self, steps: Iterable[int]) -> Arrays:
+        self.wait()
+        paths, total = [self.model(step) for step in steps], {}
+        for path in paths:
+            for name, array in read_arrays(path)[0].items():
+                total[name] = total.get(name, 0) + array.astype(np.float64)
+        return {name: (array / len(paths)).astype(np.float32) for name, array in total.items()}
+
+    def write_weights(self, name: str | int, weights: Arrays, **label: Any) -> None:
+        write_arrays(self.model(name), weights, self.label | label)
+
+    def write(self, step: int, snapshot: Snapshot, needs: list[int]) -> None:
+        """The state goes first, so weights without one were not left by a crash. It `needs` those steps kept."""
+        progress = np.frombuffer(json.dumps(snapshot.progress).encode(), np.uint8)
+        write_arrays(self.state(step), snapshot.state | {"progress": progress}, self.label | {"needs": needs})
+        self.write_weights(step, snapshot.weights, step=step)
+
+    def prune(self, keep: int) -> None:
+        kept = [step for step in self.steps() if self.is_ours(self.state(step))][-keep:]
+        needed = {need for step in kept for need in read_label(self.state(step))["needs"]}
+        for prefix in ("model", "state"):
+            for step, path in self.numbered(prefix).items():
+                if step < kept[0] and step not in needed and self.is_ours(path):
+                    path.unlink()
+
+    def in_background(self, work: Callable[[], None]) -> None:
+        self.wait()
+        self._pending = self._writer.submit(work)
+
+    def wait(self, block: bool = True) -> None:
+        """Raises whatever went wrong in the background."""
+        if self._pending and (block or self._pending.done()):
+            pending, self._pending = self._pending, None
+            pending.result()

@@ -1,0 +1,126 @@
+"""Puts a run together from its settings, and trains it."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from ..console import log
+from ..data.batching import MAKERS
+from ..data.packing import FewShapes, TightShapes, lay_out
+from ..data.ragged import Batch
+from ..data.stream import CostBufferIterator
+from ..distributed.dealing import RoundRobinIterator
+from ..distributed.ranks import Ranks
+from ..distributed.reducers import choose_reducer
+from ..hardware import Hardware, memory_advice
+from ..settings import schema
+from ..settings.training import Settings
+from .checkpoints import Snapshot
+from .folder import RunFolder
+from .loop import loop
+from .optimizers import Optimizer
+from .plan import Plan
+from .problem import Problem
+from .resume import resume, start_from
+from .run import Ending, Run
+from .schedule import Schedule
+from .scoring import Scorer
+from .step import Step
+from .tickers import stoppers
+from .tickers.base import Ticker
+from .tickers.decay import DecayLearningRate
+from .tickers.dev import DevLossTicker, FinalTest, Measure
+from .tickers.progress import Profiler, Progress, TimeTicker
+from .tickers.saveload import AverageCheckpoints, BestWeights, SaveLoad
+from .tickers.summary import Summary, WandbTicker
+
+_MIN_LANE_TOKENS = 128
+
+
+def build_run(
+    problem: Problem, schedule: Schedule, plan: Plan, hardware: Hardware, ranks: Ranks, folder: RunFolder
+) -> Run:
+    settings = schedule.settings
+    if settings.tfdbg and ranks.is_master:
+        tf.debugging.experimental.enable_dump_debug_info(str(folder.path / "summary"), "CURT_HEALTH")
+    optimizer = Optimizer(settings.optimizer, settings.optimizer_options, problem.weights)
+    reducer = choose_reducer(settings, ranks)
+    size = sum(weight.shape.num_elements() for weight in problem.weights.values())
+    log.info("%s weights on %s; %d rank(s) through %s", f"{size:,}", hardware, ranks.size, reducer.name)
+    step = Step(problem, optimizer, hardware, reducer, averages=bool(settings.moving_average))
+    return Run(settings, ranks, folder, step, schedule, plan.corpus)
+
+
+def add_tickers(
+    run: Run, plan: Plan, own: Sequence[Ticker], test_measures: Sequence[Measure], started: float
+) -> None:
+    """Surrounds the task's and the user's `own` tickers with the standard ones. The order matters."""
+    s, is_master = run.settings, run.ranks.is_master
+    scorer = Scorer(run.step.problem, run.step.hardware, run.ranks, s.dev_batch_len)
+
+    def loss(run: Run, part: Any) -> dict[str, float]:
+        return scorer.summary(part.batch)
+
+    def before_dev_runs() -> Iterator[Ticker]:
+        yield stoppers.SignalStopper()
+        yield stoppers.NonFiniteGuard(limit=30 if run.step.hardware.precision == "float16" else 8)
+        if is_master:
+            yield from (Progress(), TimeTicker(s.time_every_steps), Summary(s.params_summary_every_steps))
+            if s.wandb_project:
+                yield WandbTicker(s.wandb_project, schema.dump(s))
+            if s.profile:
+                yield Profiler(s.profile_level)
+        if plan.dev_sets:
+            yield DevLossTicker(loss, plan.dev_sets, s.score_dev_every, s.score_dev_initial)
+
+    def after_dev_runs() -> Iterator[Ticker]:
+        if s.decay_after_batches and plan.decay_metric:
+            yield DecayLearningRate(
+                plan.decay_metric, s.decay_after_batches, s.decay_factor, not s.rollback_off
+            )
+        if every := s.avg_checkpoint_every:
+            yield AverageCheckpoints(s.checkpoint_every_steps, every, s.avg_last_checkpoints or every)
+        yield stoppers.GlobalStepStopper()
+        yield stoppers.LearningRateStopper(s.learning_rate_stop_value, s.decay_min_steps)
+        if s.patience and plan.best_metric:
+            yield stoppers.PatienceStopper(plan.best_metric, s.patience)
+        if s.time_limit_minutes:
+            yield stoppers.TimeLimitStopper(started + 60 * s.time_limit_minutes)
+        if is_master and plan.best_metric:
+            yield BestWeights(plan.best_metric, s.keep_best)
+        if is_master:
+            yield SaveLoad(s)
+        if plan.test_set:
+            yield FinalTest([loss, *test_measures], plan.test_set)
+
+    run.tickers = [*before_dev_runs(), *own, *after_dev_runs()]
+
+
+def restore(run: Run, plan: Plan) -> None:
+    if isinstance(plan.origin, Snapshot):
+        resume(run, plan.origin)
+    elif plan.origin:
+        start_from(run, plan.origin)
+    plan.origin = None  # As large as the model and its optimizer.
+
+
+def train_run(run: Run, stream: CostBufferIterator | None) -> Ending:
+    settings, hardware = run.settings, run.step.hardware
+    has_budget = MAKERS[settings.batch_maker].has_budget
+    shapes = FewShapes(settings.batch_len * has_budget) if hardware.compile == "step" else TightShapes()
+    size = settings.batches_per_update(run.ranks.size)
+    updates = RoundRobinIterator(
+        run.ranks, stream, run.position, size, partial(_for_lanes, shapes, hardware.lanes)
+    )
+    with memory_advice(f"--batch-{'len' if has_budget else 'size'}, and raise --update-batches to match"):
+        ending = loop(run, updates)
+    if settings.tfdbg:
+        tf.debugging.experimental.disable_dump_debug_info()
+    return ending
+
+
+def _for_lanes(shapes: TightShapes, lanes: int, batch: Batch) -> list[Any]:
+    parts = min(lanes, len(batch.sides[-1].ids) // _MIN_LANE_TOKENS or 1)
+    return [lay_out(part, shapes) for part in batch.split(parts)]

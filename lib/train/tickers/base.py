@@ -1,0 +1,103 @@
+"""A ticker is one job that is done as training goes."""
+
+import dataclasses
+from collections.abc import Iterable
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..run import Run
+
+
+def saved(first: Any) -> Any:
+    """A dataclass field that checkpoints carry. Its values must be JSON."""
+    return dataclasses.field(default_factory=lambda: deepcopy(first), init=False, metadata={"saved": True})
+
+
+@dataclass(frozen=True)
+class DevRun:
+    """Scores by tag, such as `Dev/loss`. While tickers hear of them, the model holds the scored weights."""
+
+    scores: dict[str, float]
+    is_scheduled: bool  # The extra run at the end must not change how a lengthened run goes on.
+
+
+@dataclass(frozen=True)
+class Metric:
+    tag: str
+    is_maximised: bool
+    dev_set: str  # Names the text, since scores on other text do not compare.
+
+    def __str__(self) -> str:
+        return f"{'max' if self.is_maximised else 'min'} {self.tag} on {self.dev_set}"
+
+    def beats(self, score: float, best: float | None) -> bool:
+        return best is None or (score > best if self.is_maximised else score < best)
+
+
+class Ticker:
+    """Hooks, in the order of their calls. They run on every rank."""
+
+    def on_started(self, run: "Run") -> None:
+        """Once in each launch, after any checkpoint has been loaded."""
+
+    def before_train_batch(self, run: "Run") -> None:
+        """Before each update."""
+
+    def on_record(self, run: "Run", values: dict[str, float]) -> None:
+        """All that step `run.clock.step` logged. It comes one update late, so that no GPU waits for it."""
+
+    def after_train_batch(self, run: "Run") -> None:
+        """After each update."""
+
+    def after_dev_run(self, run: "Run", dev: DevRun) -> None:
+        """After the dev sets were scored or translated."""
+
+    def after_decisions(self, run: "Run") -> None:
+        """Once the ranks have agreed on `run.ending` and `run.wants_checkpoint`."""
+
+    def on_finished(self, run: "Run") -> None:
+        """At the end of the launch, whether the run is finished or interrupted."""
+
+    def close(self, run: "Run") -> None:
+        """Last of all, also after a failure."""
+
+    def needed_checkpoints(self) -> Iterable[int]:
+        """Steps that must not be pruned."""
+        return ()
+
+    @property
+    def key(self) -> str:
+        """The name of its state in a checkpoint."""
+        return type(self).__name__
+
+    def saved_state(self) -> dict[str, Any]:
+        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        return {
+            field.name: deepcopy(getattr(self, field.name)) for field in fields if "saved" in field.metadata
+        }
+
+    def restore_state(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: state[name] for name in self.saved_state() if name in state})
+
+
+@dataclass
+class MetricWatcher(Ticker):
+    """Follows one metric through the scheduled dev runs. It starts afresh if the metric or its text changes."""
+
+    metric: Metric
+    best: float | None = saved(None)
+
+    @property
+    def key(self) -> str:
+        return f"{super().key}: {self.metric}"
+
+    def after_dev_run(self, run: "Run", dev: DevRun) -> None:
+        if dev.is_scheduled and (score := dev.scores.get(self.metric.tag)) is not None:
+            is_best = self.metric.beats(score, self.best)
+            self.best = score if is_best else self.best
+            self.after_score(run, is_best)
+
+    def after_score(self, run: "Run", is_best: bool) -> None:
+        raise NotImplementedError

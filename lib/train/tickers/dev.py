@@ -1,0 +1,73 @@
+"""Tickers that score the dev and test sets."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ...console import log
+from ...errors import TickmtError
+from ...settings.span import Span
+from ..checkpoints import read_arrays
+from ..evalset import EvalSet
+from ..run import Run
+from .base import DevRun, Ticker, saved
+
+Measure = Callable[[Run, EvalSet], dict[str, float]]
+
+
+def _measure(run: Run, measure: Measure, sets: Sequence[EvalSet]) -> dict[str, float]:
+    return {f"{part.name}/{name}": value for part in sets for name, value in measure(run, part).items()}
+
+
+@dataclass
+class DevTicker(Ticker):
+    """Measures the moving average, or else the weights: at each interval, and when the run is finished."""
+
+    measure: Measure
+    sets: Sequence[EvalSet]
+    interval: Span
+    initially: bool
+    last_step: int = saved(-1)
+
+    def on_started(self, run: Run) -> None:
+        if self.initially and self.last_step < 0:
+            self._run(run, is_scheduled=True)
+
+    def after_train_batch(self, run: Run) -> None:
+        if run.is_due(self.interval):
+            self._run(run, is_scheduled=True)
+
+    def after_decisions(self, run: Run) -> None:
+        if run.is_finished and self.last_step != run.clock.step:
+            self._run(run, is_scheduled=False)
+
+    def _run(self, run: Run, is_scheduled: bool) -> None:
+        self.last_step = run.clock.step
+        with run.step.using():
+            scores = _measure(run, self.measure, self.sets)
+            if any(map(math.isnan, scores.values())):
+                raise TickmtError(
+                    f"the dev scores of step {self.last_step} are not finite; lower the learning rate"
+                )
+            run.report(DevRun(scores, is_scheduled))
+
+
+class DevLossTicker(DevTicker):
+    """Loss, perplexity and accuracies."""
+
+
+@dataclass
+class FinalTest(Ticker):
+    """Scores the test set with the best weights, once the run is finished."""
+
+    measures: Sequence[Measure]
+    test: EvalSet
+
+    def on_finished(self, run: Run) -> None:
+        if not run.is_finished:
+            return
+        with run.step.using(run.ranks.on_master(lambda: read_arrays(run.folder.checkpoints.find())[0])):
+            for measure in self.measures:
+                scores = _measure(run, measure, [self.test])
+                run.log(scores)
+                log.info("%s", " | ".join(f"{tag} {value:.4g}" for tag, value in scores.items()))

@@ -1,0 +1,130 @@
+"""Tickers that write checkpoints and average them."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...console import log
+from ...layers.weights import assign, values_of
+from ...settings.span import Span
+from ...settings.training import SaveSettings
+from ..checkpoints import Checkpoints, read_label
+from ..resume import take_snapshot, weights_to_use
+from ..run import Run
+from .base import DevRun, Metric, Ticker, saved
+
+
+@dataclass
+class SaveLoad(Ticker):
+    """Saves at each interval, when a ticker asks, and at every stop. Training waits only for a copy in memory.
+
+    It runs on rank 0, after the tickers whose state it saves.
+    """
+
+    settings: SaveSettings
+    saved_at: float = field(default_factory=time.monotonic)
+
+    def after_train_batch(self, run: Run) -> None:
+        run.folder.checkpoints.wait(block=False)
+        minutes = self.settings.checkpoint_every_minutes
+        is_overdue = bool(minutes) and time.monotonic() - self.saved_at >= 60 * minutes
+        run.wants_checkpoint |= is_overdue or run.is_due(self.settings.checkpoint_every_steps)
+
+    def after_decisions(self, run: Run) -> None:
+        if not (run.wants_checkpoint or run.ending):
+            return
+        checkpoints, step, snapshot = run.folder.checkpoints, run.clock.step, take_snapshot(run)
+        needs = sorted({need for ticker in run.tickers for need in ticker.needed_checkpoints()})
+        keep = self.settings.keep_checkpoints_max
+        self.saved_at = time.monotonic()
+
+        def write() -> None:
+            checkpoints.write(step, snapshot, needs)
+            checkpoints.write_weights("latest", weights_to_use(snapshot), step=step)
+            if keep:
+                checkpoints.prune(max(keep, self.settings.average_checkpoints))
+
+        checkpoints.in_background(write)
+
+    def on_finished(self, run: Run) -> None:
+        checkpoints = run.folder.checkpoints
+        checkpoints.wait()
+        log.info("Saved %s", checkpoints.model(run.clock.step))
+        if run.is_finished:
+            checkpoints.write_weights("final", values_of(run.step.weights), step=run.clock.step)
+            if self.settings.average_checkpoints > 1:
+                steps = checkpoints.steps()[-self.settings.average_checkpoints :]
+                checkpoints.write_weights(
+                    "latest", checkpoints.mean(steps), step=run.clock.step, mean_of=steps
+                )
+                log.info("model-latest.npz is the mean of steps %s", steps)
+
+    def close(self, run: Run) -> None:
+        run.folder.checkpoints.wait()
+
+
+@dataclass
+class BestWeights(Ticker):
+    """Keeps the best weights that dev runs have scored. Scores live in the files, so the two never disagree."""
+
+    metric: Metric
+    keep: int
+
+    def after_dev_run(self, run: Run, dev: DevRun) -> None:
+        if (score := dev.scores.get(self.metric.tag)) is None:
+            return
+        checkpoints, step, weights = run.folder.checkpoints, run.clock.step, values_of(run.step.weights)
+
+        def write() -> None:
+            label = {"step": step, "metric": str(self.metric), "score": score}
+            if self.metric.beats(score, self._score(checkpoints, checkpoints.model("best"))):
+                checkpoints.write_weights("best", weights, **label)
+            if self.keep:
+                new = checkpoints.model(f"best-{step}")
+                scores = {
+                    path: self._score(checkpoints, path)
+                    for path in checkpoints.numbered("model-best").values()
+                }
+                rivals = {path: value for path, value in (scores | {new: score}).items() if value is not None}
+                losers = sorted(rivals, key=rivals.__getitem__, reverse=self.metric.is_maximised)[self.keep :]
+                if new not in losers:
+                    checkpoints.write_weights(f"best-{step}", weights, **label)
+                for path in losers:
+                    path.unlink(missing_ok=True)
+
+        checkpoints.in_background(write)
+
+    def _score(self, checkpoints: Checkpoints, path: Path) -> float | None:
+        label = read_label(path)
+        return (
+            label["score"] if label.get("metric") == str(self.metric) and checkpoints.is_ours(path) else None
+        )
+
+
+@dataclass
+class AverageCheckpoints(Ticker):
+    """Every so many checkpoints, training goes on from the mean of the last few.
+
+    Only those at the step interval count, so that interruptions do not change the result.
+    """
+
+    interval: Span
+    every: int
+    last: int
+    steps: list[int] = saved([])
+    since_mean: int = saved(0)
+
+    def after_train_batch(self, run: Run) -> None:
+        if run.is_due(self.interval):
+            self.steps = [*self.steps, run.clock.step][-self.last :]
+            self.since_mean += 1
+
+    def before_train_batch(self, run: Run) -> None:
+        if self.since_mean >= self.every:
+            assign(run.step.weights, run.ranks.on_master(lambda: run.folder.checkpoints.mean(self.steps)))
+            self.since_mean = 0
+            log.info("Going on from the mean of steps %s", self.steps)
+
+    def needed_checkpoints(self) -> Iterable[int]:
+        return self.steps

@@ -1,0 +1,117 @@
+"""Tickers that end a run."""
+
+import signal
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...console import log
+from ...errors import TickmtError
+from ...settings.span import Span
+from ..run import Run
+from .base import MetricWatcher, Ticker, saved
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+
+
+class Stopper(Ticker):
+    """Looks before the first update too, so that a finished run stays finished until its limit is raised."""
+
+    is_final = True
+
+    def reason(self, run: Run) -> str | None:
+        raise NotImplementedError
+
+    def on_started(self, run: Run) -> None:
+        self.after_train_batch(run)
+
+    def after_train_batch(self, run: Run) -> None:
+        if reason := self.reason(run):
+            run.stop(reason, self.is_final)
+
+
+class GlobalStepStopper(Stopper):
+    def reason(self, run: Run) -> str | None:
+        if run.limits.share(run.clock.step, run.clock.epochs) >= 1:
+            return f"reached {run.clock.step} updates and {run.clock.epochs:.2f} epochs"
+        return None
+
+
+@dataclass
+class LearningRateStopper(Stopper):
+    lowest: float
+    not_before: Span
+
+    def reason(self, run: Run) -> str | None:
+        if run.schedule.is_warming_up(run.clock) or self.not_before.count(run.clock) < 1:
+            return None
+        rate = run.rate_scale * run.schedule.rate(
+            run.clock, run.clock_at(run.clock.step + 1, run.clock.epochs)
+        )
+        return f"the learning rate fell to {rate:.3g}" if rate <= self.lowest else None
+
+
+@dataclass
+class PatienceStopper(MetricWatcher, Stopper):
+    """Stops the run once `patience` dev scores in a row bring no new best."""
+
+    patience: int
+    misses: int = saved(0)
+
+    def after_score(self, run: Run, is_best: bool) -> None:
+        self.misses = 0 if is_best else self.misses + 1
+
+    def reason(self, run: Run) -> str | None:
+        return (
+            f"no better {self.metric.tag} in {self.misses} dev runs" if self.misses >= self.patience else None
+        )
+
+
+@dataclass
+class TimeLimitStopper(Stopper):
+    deadline: float  # On the monotonic clock.
+    is_final = False
+
+    def reason(self, run: Run) -> str | None:
+        return "the time limit was reached" if time.monotonic() >= self.deadline else None
+
+
+@dataclass
+class SignalStopper(Stopper):
+    """A signal ends the launch at the next update. A second Ctrl-C ends it at once."""
+
+    received: str | None = None
+    _handlers: dict[signal.Signals, Any] = field(default_factory=dict)
+    is_final = False
+
+    def on_started(self, run: Run) -> None:
+        if threading.current_thread() is threading.main_thread():
+            self._handlers = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
+
+    def _note(self, number: int, frame: object) -> None:
+        if number == signal.SIGINT and self.received == "SIGINT":
+            raise KeyboardInterrupt
+        self.received = signal.Signals(number).name
+
+    def reason(self, run: Run) -> str | None:
+        return self.received and f"received {self.received}"
+
+    def close(self, run: Run) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+
+
+@dataclass
+class NonFiniteGuard(Ticker):
+    """The step skips an update that is not finite. This fails the run if that goes on."""
+
+    limit: int
+    in_a_row: int = 0
+
+    def on_record(self, run: Run, values: dict[str, float]) -> None:
+        self.in_a_row = self.in_a_row + 1 if values.get("Train/skipped") else 0
+        if self.in_a_row:
+            log.warning("Skipped update %d: its loss or gradient is not finite", run.clock.step)
+        if self.in_a_row >= self.limit:
+            raise TickmtError(f"{self.in_a_row} updates in a row were not finite; lower the learning rate")

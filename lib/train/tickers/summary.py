@@ -1,0 +1,119 @@
+"""Tickers that write the run's scalars down: metrics.jsonl, TensorBoard and Weights & Biases."""
+
+import json
+import math
+import time
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import numpy as np
+from tensorboard.compat.proto import event_pb2, summary_pb2
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from ...files import sync, writing
+from ...layers.weights import values_of
+from ...settings.span import Span
+from ..run import Run
+from .base import Ticker, saved
+
+
+def _worth_logging(run: Run, values: dict[str, float]) -> bool:
+    is_routine = all(tag.startswith("Train/") for tag in values)
+    return run.is_due(run.settings.summary_every_steps) or not is_routine or run.ending is not None
+
+
+@dataclass
+class Summary(Ticker):
+    """One line a step. A resumed run drops whatever was logged after its checkpoint."""
+
+    histogram_interval: Span
+    size: int = saved(0)  # Of metrics.jsonl.
+
+    def __post_init__(self) -> None:
+        self._files: list[BinaryIO] = []
+
+    def on_started(self, run: Run) -> None:
+        folder = run.folder.path
+        with writing(folder):
+            (folder / "summary").mkdir(exist_ok=True)
+            paths = (
+                folder / "metrics.jsonl",
+                folder / "summary" / f"events.out.tfevents.{time.time():.6f}.tickmt",
+            )
+            self._files = [path.open("ab") for path in paths]
+            self.size = self._files[0].truncate(min(self.size, self._files[0].tell()))
+            self._event(0, file_version="brain.Event:2")
+            self._event(run.clock.step, session_log=event_pb2.SessionLog(status=event_pb2.SessionLog.START))
+
+    def on_record(self, run: Run, values: dict[str, float]) -> None:
+        if _worth_logging(run, values):
+            finite = {tag: value if math.isfinite(value) else None for tag, value in values.items()}
+            line = json.dumps({"step": run.clock.step} | finite).encode() + b"\n"
+            scalars = [
+                summary_pb2.Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()
+            ]
+            with writing(run.folder.path):
+                self.size += self._files[0].write(line)
+                self._event(run.clock.step, summary=summary_pb2.Summary(value=scalars))
+
+    def after_train_batch(self, run: Run) -> None:
+        if run.is_due(self.histogram_interval):
+            weights = values_of(run.step.weights).items()
+            values = [summary_pb2.Summary.Value(tag=name, histo=_histogram(array)) for name, array in weights]
+            with writing(run.folder.path):
+                self._event(run.clock.step, summary=summary_pb2.Summary(value=values))
+
+    def after_decisions(self, run: Run) -> None:
+        if run.wants_checkpoint or run.ending:
+            with writing(run.folder.path):
+                sync(self._files[0])
+
+    def close(self, run: Run) -> None:
+        with writing(run.folder.path):
+            for file in self._files:
+                file.close()
+
+    def _event(self, step: int, **contents: Any) -> None:
+        event = event_pb2.Event(wall_time=time.time(), step=step, **contents)
+        RecordWriter(self._files[1]).write(event.SerializeToString())
+        for file in self._files:
+            file.flush()
+
+
+def _histogram(array: np.ndarray) -> Any:
+    counts, edges = np.histogram(array[np.isfinite(array)].astype(np.float64), 30)
+    return summary_pb2.HistogramProto(
+        min=edges[0], max=edges[-1], num=array.size, bucket_limit=edges[1:], bucket=counts
+    )
+
+
+@dataclass
+class WandbTicker(Ticker):
+    """Sends the scalars and the settings to one W&B run for the run folder."""
+
+    project: str
+    config: dict[str, Any]
+    _run: Any = None
+
+    def on_started(self, run: Run) -> None:
+        import wandb
+
+        name, identifier = run.folder.path.resolve().name, run.folder.checkpoints.label["run"]
+        quiet = wandb.Settings(quiet=True, console="off")
+        self._run = wandb.init(
+            project=self.project,
+            dir=run.folder.path,
+            name=name,
+            id=identifier,
+            resume="allow",
+            settings=quiet,
+        )
+        self._run.config.update(self.config, allow_val_change=True)
+
+    def on_record(self, run: Run, values: dict[str, float]) -> None:
+        if _worth_logging(run, values):
+            self._run.log(values, step=run.clock.step)
+
+    def close(self, run: Run) -> None:
+        if self._run:
+            self._run.finish(exit_code=0 if run.ending else 1)
