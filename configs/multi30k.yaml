@@ -25,9 +25,9 @@ learning-rate: 0.01
 decay-policy: warmup_linear
 decay-steps: 8%
 moving-average: 10%
-epochs: 11
+epochs: 14
 score-dev-every: 1 epoch
 translate-dev: true
-translate-dev-every: 4 epochs
+translate-dev-every: 5 epochs
 checkpoint-every-steps: 1 epoch
 keep-checkpoints-max: 3

@@ -37,9 +37,7 @@ def writing(path: str | Path) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        mistake = isinstance(
-            error, FileNotFoundError | FileExistsError | NotADirectoryError | IsADirectoryError
-        )
+        mistake = isinstance(error, FileNotFoundError | FileExistsError | NotADirectoryError | IsADirectoryError)
         raise (UsageError if mistake else TickmtError)(f"cannot write {path}: {error.strerror}") from None
 
 
@@ -95,7 +93,7 @@ def locked(path: Path, busy: str | None = None) -> Iterator[None]:
 
 def file_digest(path: str | Path) -> str:
     with open_input(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def fingerprint(value: Any) -> str:

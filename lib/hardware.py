@@ -45,9 +45,7 @@ def start(settings: HardwareSettings, local_rank: int = 0, local_size: int = 1) 
     gpus = gpus if wanted is None else [gpus[index] for index in wanted]
     count = settings.mpi_gpu_count_per_process
     if gpus and len(gpus) < local_size * count:
-        raise UsageError(
-            f"{local_size} rank(s) on this host need {count} GPU(s) each, but it has {len(gpus)}"
-        )
+        raise UsageError(f"{local_size} rank(s) on this host need {count} GPU(s) each, but it has {len(gpus)}")
     gpus = gpus[local_rank * count : (local_rank + 1) * count]
     cores = len(usable_cores())
     lanes = 1 if gpus or settings.compile == "step" else settings.lanes or min(cores, _MAX_LANES)

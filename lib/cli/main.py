@@ -38,9 +38,7 @@ def run(argv: list[str]) -> int:
     command, ranks = argv[0] if argv else "--help", Ranks()
     if command in ("-h", "--help", "--version"):
         listing = "".join(f"\n  {name:<11}{about}" for name, about in COMMANDS.items())
-        print(
-            f"tickmt {__version__}" if command == "--version" else f"usage: nmt COMMAND [--help]\n{listing}"
-        )
+        print(f"tickmt {__version__}" if command == "--version" else f"usage: nmt COMMAND [--help]\n{listing}")
         return 0
     try:
         if command not in COMMANDS:
@@ -49,9 +47,7 @@ def run(argv: list[str]) -> int:
             for number in (signal.SIGTERM, signal.SIGUSR1):
                 signal.signal(number, signal.default_int_handler)
         ranks = connect()
-        module = importlib.import_module(
-            f".{command}_" if command == "import" else f".{command}", __package__
-        )
+        module = importlib.import_module(f".{command}_" if command == "import" else f".{command}", __package__)
         if ranks.size > 1 and command not in _ON_ALL_RANKS:
             raise UsageError(f"nmt {command} runs as one process; start it without mpirun")
         status = module.main(argv[1:], ranks) or 0
@@ -61,13 +57,9 @@ def run(argv: list[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the exit would flush again.
         return _end_all(ranks, 0)
     except KeyboardInterrupt:
-        return _fail(
-            ranks, "nmt: interrupted\n", EXIT_RESUMABLE if command == "train" else 128 + signal.SIGINT
-        )
+        return _fail(ranks, "nmt: interrupted\n", EXIT_RESUMABLE if command == "train" else 128 + signal.SIGINT)
     except TickmtError as error:
-        return _fail(
-            ranks, f"nmt: {' '.join(str(error).splitlines())}\n", error.exit_status, error.on_all_ranks
-        )
+        return _fail(ranks, f"nmt: {' '.join(str(error).splitlines())}\n", error.exit_status, error.on_all_ranks)
     except Exception:
         return _fail(ranks, traceback.format_exc(), EXIT_FAILED)
 

@@ -83,14 +83,10 @@ class Maker:
 
 _SORTING = ("batch_len", "split_len")
 MAKERS = {
-    "adaptive_windowed": Maker(
-        _adaptive_windowed, (*_SORTING, "maxlen_min", "maxlen_quant"), shuffles_window=True
-    ),
+    "adaptive_windowed": Maker(_adaptive_windowed, (*_SORTING, "maxlen_min", "maxlen_quant"), shuffles_window=True),
     "adaptive": Maker(_adaptive, (*_SORTING, "split_alterate", "batch_shuffle_len"), carries=False),
     "adaptive_split2d": Maker(
-        _adaptive_split2d,
-        (*_SORTING, "split_chunk_count", "lead_inp_len", "batch_shuffle_len"),
-        carries=False,
+        _adaptive_split2d, (*_SORTING, "split_chunk_count", "lead_inp_len", "batch_shuffle_len"), carries=False
     ),
     "simple": Maker(_simple, ("batch_size",)),
     "single_example": Maker(_single_example, carries=False),

@@ -27,9 +27,7 @@ class VocSettings:
     text: list[str] = setting([], "Text to learn from. Repeat it for a joint vocabulary.")
     outvoc: str = setting("", "The file to write.")
     n_words: int = setting(0, "The most tokens, special ones not counted.", least=1)
-    type: Literal["word", "bpe", "unigram", "char"] = setting(
-        "word", "word splits on spaces; others take raw text."
-    )
+    type: Literal["word", "bpe", "unigram", "char"] = setting("word", "word splits on spaces; others take raw text.")
     joiner: str = setting("", "For words that are subwords already: the mark, such as @@, that rejoins them.")
     index: int | None = setting(None, "Count this field, from 0, of tokens such as word|||tag.")
     sample_lines: int = setting(2_000_000, "Subwords are learnt from a sample of this size.", least=1)
@@ -100,9 +98,7 @@ def _learn_subwords(settings: VocSettings) -> tuple[Voc, float]:
     except (RuntimeError, ValueError) as error:
         if least := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
             needed = int(least[1]) - len(SPECIALS)
-            raise UsageError(
-                f"--n-words must be at least {needed}: 256 bytes and the text's characters"
-            ) from None
+            raise UsageError(f"--n-words must be at least {needed}: 256 bytes and the text's characters") from None
         raise UsageError(f"SentencePiece could not learn from this text: {error}") from None
     voc = SubwordVoc(settings.type, model.getvalue())
     ids = voc.encode(sample[:_COVERAGE_LINES]).ids

@@ -96,9 +96,7 @@ def lay_out(batch: Batch, shapes: TightShapes) -> tuple[Side, ...]:
     starts = pack(sizes, length)
     tokens = shapes.tokens([len(side.ids) + 1 for side in batch.sides])
     rows = shapes.rows(int((starts + sizes).max()) // length + 1, length, max(tokens))
-    return tuple(
-        _side(side, batch.keys, starts, count, rows, length) for side, count in zip(batch.sides, tokens)
-    )
+    return tuple(_side(side, batch.keys, starts, count, rows, length) for side, count in zip(batch.sides, tokens))
 
 
 def _side(side: Ragged, keys: Array, starts: Array, tokens: int, rows: int, length: int) -> Side:

@@ -52,9 +52,7 @@ def select(corpus: Corpus, filters: Filters) -> Selection:
     dropped = ", ".join(f"{count:,} {reason}" for reason, count in selection.dropped.items() if count > 0)
     if not len(selection.kept):
         raise UsageError(f"no pair of {corpus.source.paths[0]} is left to train on: {dropped}")
-    log.info(
-        "Training on %s pairs%s", f"{len(selection.kept):,}", f"; left out: {dropped}" if dropped else ""
-    )
+    log.info("Training on %s pairs%s", f"{len(selection.kept):,}", f"; left out: {dropped}" if dropped else "")
     for index, side in enumerate(corpus.sides):
         coverage = 1 - corpus.facts[f"unknown{index}"] / max(1, len(side.ids) - len(side))
         if coverage < _LOW_COVERAGE:

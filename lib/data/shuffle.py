@@ -31,7 +31,8 @@ def permute(places: Array, size: int, *seed: int) -> Array:
     result = places.astype(np.uint64)
     outside = np.arange(len(result))
     while len(outside):
-        values, low = result[outside], bits // 2
+        values: Array = result[outside]
+        low = bits // 2
         for key in keys:
             right = values & np.uint64((1 << low) - 1)
             left = (values >> np.uint64(low)) ^ (scramble(right ^ key) >> np.uint64(64 - bits + low))

@@ -27,12 +27,7 @@ class CostBufferIterator:
     """Forms batches a buffer at a time. A buffer owes nothing to the one before, so any can be sought."""
 
     def __init__(
-        self,
-        sides: tuple[Ragged, ...],
-        kept: Array,
-        order: ShuffleIterator,
-        settings: BatchSettings,
-        seed: int,
+        self, sides: tuple[Ragged, ...], kept: Array, order: ShuffleIterator, settings: BatchSettings, seed: int
     ) -> None:
         self.sides, self.kept, self.order, self.settings, self.seed = sides, kept, order, settings, seed
 
@@ -62,9 +57,7 @@ class CostBufferIterator:
                 for lines in buffer:
                     taken += len(lines)
                     if taken > skip:
-                        batch = Batch(
-                            tuple(side.take(lines) for side in self.sides), scramble(lines) ^ epoch_key
-                        )
+                        batch = Batch(tuple(side.take(lines) for side in self.sides), scramble(lines) ^ epoch_key)
                         yield batch, following if taken == end else Position(epoch, start, taken)
                 skip = skip if following.epoch == epoch else 0
                 epoch, start, _ = following

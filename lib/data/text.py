@@ -126,8 +126,7 @@ def _misaligned(paths: Sequence[str], counts: list[int]) -> UsageError:
         _tidy_block(next(raw_blocks(path), [])[:1], path, 1)
     other = next(index for index, count in enumerate(counts) if count != counts[0])
     return UsageError(
-        f"{paths[other]} has {counts[other]} lines but {paths[0]} has {counts[0]}; "
-        "the files must align line by line"
+        f"{paths[other]} has {counts[other]} lines but {paths[0]} has {counts[0]}; the files must align line by line"
     )
 
 

@@ -89,9 +89,7 @@ class MpiRanks(Ranks):
         except ImportError:
             raise missing_extra(f"{expected.size} ranks were started, but mpi4py", "mpi") from None
         except RuntimeError as error:
-            raise UsageError(
-                f"{expected.size} ranks were started, but {str(error).splitlines()[0]}"
-            ) from None
+            raise UsageError(f"{expected.size} ranks were started, but {str(error).splitlines()[0]}") from None
         self.world = MPI.COMM_WORLD.Dup()
         self.rank, self.size = self.world.rank, self.world.size
         if self.size != expected.size:

@@ -41,9 +41,7 @@ class MpiReducer(Reducer):
 
     def _sum(self, *sums: Tensors) -> Any:
         tensors = tf.nest.flatten(sums)
-        total = tf.numpy_function(
-            self._allreduce, [tf.concat([tf.reshape(x, [-1]) for x in tensors], 0)], tf.float32
-        )
+        total = tf.numpy_function(self._allreduce, [tf.concat([tf.reshape(x, [-1]) for x in tensors], 0)], tf.float32)
         parts = tf.split(total, [x.shape.num_elements() for x in tensors])
         return tf.nest.pack_sequence_as(sums, [tf.reshape(part, x.shape) for part, x in zip(parts, tensors)])
 

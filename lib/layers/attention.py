@@ -17,7 +17,9 @@ from .weights import Scope
 class View(Protocol):
     """Where the tokens of [tokens, width] activations stand."""
 
-    keys: tf.Tensor  # [tokens]: seeds for dropout.
+    @property
+    def keys(self) -> tf.Tensor:
+        """[tokens]: seeds for dropout."""
 
     def waves(self, frequencies: np.ndarray, dtype: tf.DType) -> tf.Tensor:
         """Sines and cosines of each token's position."""
@@ -64,9 +66,7 @@ class GridView:
 
     def waves(self, frequencies: np.ndarray, dtype: tf.DType) -> tf.Tensor:
         if (key := frequencies.tobytes()) not in self._waves:
-            self._waves[key] = tf.gather(
-                waves(tf.range(self.length), frequencies, dtype), self.side.positions
-            )
+            self._waves[key] = tf.gather(waves(tf.range(self.length), frequencies, dtype), self.side.positions)
         return self._waves[key]
 
     def to_heads(self, x: tf.Tensor) -> tf.Tensor:
@@ -121,9 +121,7 @@ class StepView:
         return waves(self.position[None], frequencies, dtype)
 
     def to_heads(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.transpose(
-            tf.reshape(x, [-1, self.per_row, self.heads, x.shape[1] // self.heads]), [0, 2, 1, 3]
-        )
+        return tf.transpose(tf.reshape(x, [-1, self.per_row, self.heads, x.shape[1] // self.heads]), [0, 2, 1, 3])
 
     def to_tokens(self, x: tf.Tensor) -> tf.Tensor:
         return tf.reshape(tf.transpose(x, [0, 2, 1, 3]), [-1, self.heads * x.shape[3]])

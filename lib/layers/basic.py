@@ -67,9 +67,7 @@ class Residual:
         self.norm = Norm(scope / "norm", width) if "n" in steps else None
         self.dropout = Dropout(scope, dropout)
 
-    def __call__(
-        self, x: tf.Tensor, layer: Callable[[tf.Tensor], tf.Tensor], keys: tf.Tensor, mode: Mode
-    ) -> tf.Tensor:
+    def __call__(self, x: tf.Tensor, layer: Callable[[tf.Tensor], tf.Tensor], keys: tf.Tensor, mode: Mode) -> tf.Tensor:
         y = x
         for step in self.steps:
             if step == "l":

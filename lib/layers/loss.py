@@ -7,7 +7,7 @@ import tensorflow as tf
 from . import kernels
 from .mode import Mode
 
-CHUNK = 256  # Tokens whose logits stay in the processor's cache.
+_MIN_CHUNK = 128
 
 
 class OutputLayer:
@@ -18,9 +18,7 @@ class OutputLayer:
         """Float32 [tokens, vocabulary]."""
         return tf.cast(_logits(x, *self._weights(mode)), tf.float32)
 
-    def loss(
-        self, x: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor, smoothing: float, mode: Mode
-    ) -> tf.Tensor:
+    def loss(self, x: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor, smoothing: float, mode: Mode) -> tf.Tensor:
         """The weighted sum over tokens of the cross-entropy. Its gradient is computed along with it."""
         softmax = kernels.compiled(_softmax_loss) if mode.fuse else _softmax_loss
 
@@ -28,13 +26,9 @@ class OutputLayer:
         def fused(x: tf.Tensor, *layer: tf.Tensor) -> Any:
             def chunk(part: slice) -> tuple[tf.Tensor, list[tf.Tensor]]:
                 """The gradient of x, and the sums: the loss, then the layer's gradients."""
-                loss, slope = softmax(
-                    _logits(x[part], *layer), labels[part], weights[part], tf.constant(smoothing)
-                )
+                loss, slope = softmax(_logits(x[part], *layer), labels[part], weights[part], tf.constant(smoothing))
                 sums = [loss, tf.matmul(slope, x[part], transpose_a=True), tf.reduce_sum(slope, 0)]
-                return tf.matmul(slope, layer[0]), [
-                    tf.cast(term, tf.float32) for term in sums[: 1 + len(layer)]
-                ]
+                return tf.matmul(slope, layer[0]), [tf.cast(term, tf.float32) for term in sums[: 1 + len(layer)]]
 
             if mode.fuse:
                 x_slope, (loss, *slopes) = _over_chunks(chunk, x)
@@ -43,10 +37,7 @@ class OutputLayer:
 
             def gradient(upstream: tf.Tensor) -> list[tf.Tensor]:
                 pairs = zip([x_slope, *slopes], [x, *layer])
-                return [
-                    tf.ensure_shape(tf.cast(upstream * tf.cast(s, tf.float32), v.dtype), v.shape)
-                    for s, v in pairs
-                ]
+                return [tf.ensure_shape(tf.cast(upstream * tf.cast(s, tf.float32), v.dtype), v.shape) for s, v in pairs]
 
             return tf.ensure_shape(loss, []), gradient
 
@@ -65,15 +56,18 @@ def _logits(x: tf.Tensor, table: tf.Tensor, bias: tf.Tensor | None = None) -> tf
 
 
 def _over_chunks(chunk: Any, x: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
-    count = (tf.shape(x)[0] + CHUNK - 1) // CHUNK
+    """Small chunks stay in the cache, but each one adds to the table's whole gradient, which is as large
+    as the logits of `width` tokens."""
+    size = max(_MIN_CHUNK, x.shape[1])
+    count = (tf.shape(x)[0] + size - 1) // size
 
     def add(index: tf.Tensor, parts: tf.TensorArray, sums: list[tf.Tensor]) -> Any:
-        part, terms = chunk(slice(index * CHUNK, (index + 1) * CHUNK))
+        part, terms = chunk(slice(index * size, (index + 1) * size))
         sums = [tf.ensure_shape(total + term, total.shape) for total, term in zip(sums, terms)]
         return index + 1, parts.write(index, part), sums
 
-    part, sums = chunk(slice(0, CHUNK))
-    parts = tf.TensorArray(x.dtype, count, infer_shape=False, element_shape=x.shape[:0] + [None, x.shape[1]])
+    part, sums = chunk(slice(0, size))
+    parts = tf.TensorArray(x.dtype, count, infer_shape=False, element_shape=[None, x.shape[1]])
     start = (1, parts.write(0, part), sums)
     _, parts, sums = tf.while_loop(lambda index, *_: index < count, add, start, parallel_iterations=1)
     return parts.concat(), sums

@@ -26,9 +26,7 @@ class Mode:
     def cast(self, weight: tf.Variable) -> tf.Tensor:
         return self._cast[weight.ref()]
 
-    def run(
-        self, formula: kernels.Formula, *inputs: tf.Tensor, constants: Sequence[tf.Tensor] = ()
-    ) -> tf.Tensor:
+    def run(self, formula: kernels.Formula, *inputs: tf.Tensor, constants: Sequence[tf.Tensor] = ()) -> tf.Tensor:
         """Gradients flow to `inputs` only."""
         if self.fuse:
             return kernels.fused(formula, list(inputs), list(constants))

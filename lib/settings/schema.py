@@ -15,16 +15,7 @@ R = TypeVar("R")
 
 MAX_DEPTH = 16
 MAX_TEXT = 1 << 20
-_TRUTH = {
-    "true": True,
-    "yes": True,
-    "on": True,
-    "1": True,
-    "false": False,
-    "no": False,
-    "off": False,
-    "0": False,
-}
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", dict: "a dict"}
 
 

@@ -13,6 +13,7 @@ from absl.flags import argparse_flags
 from ..errors import UsageError, unknown
 from ..files import read_small
 from . import schema
+from .span import Span
 
 _MAX_NODES = 100_000
 
@@ -41,7 +42,7 @@ def parse_flags(record: type, argv: Sequence[str], command: str, about: str | No
             options["action"] = "append"
         elif get_origin(kind) is Literal:
             options["metavar"] = "|".join(get_args(kind))
-        shown = default.plain() if isinstance(default, schema.Span) else default
+        shown = default.plain() if isinstance(default, Span) else default
         text = field.metadata["about"] + (f" [{shown}]" if shown else "")
         flag = f"--{schema.dashed(name)}"
         parser.add_argument(flag, default=argparse.SUPPRESS, help=text.replace("%", "%%"), **options)
@@ -95,7 +96,7 @@ class _Loader(yaml.SafeLoader):
         pending = [node]
         for _ in range(_MAX_NODES):
             if not pending:
-                return super().construct_document(node)  # type: ignore[no-untyped-call]
+                return super().construct_document(node)
             current = pending.pop()
             if isinstance(current, yaml.MappingNode):
                 self._refuse_twins(current)
@@ -111,9 +112,7 @@ class _Loader(yaml.SafeLoader):
         seen = set()
         for key in (key for key, _ in node.value if isinstance(key.value, Hashable)):
             if key.value in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
-                )
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
             seen.add(key.value)
 
 

@@ -21,9 +21,7 @@ Policy = Literal[
     "natural_exp",
     "polynomial",
 ]
-BatchMaker = Literal[
-    "adaptive_windowed", "adaptive", "adaptive_split2d", "simple", "single_example", "packed"
-]
+BatchMaker = Literal["adaptive_windowed", "adaptive", "adaptive_split2d", "simple", "single_example", "packed"]
 
 
 @dataclass(frozen=True)
@@ -34,9 +32,7 @@ class RunSettings:
     config: str = setting("", "A YAML file with any of these settings as keys, or a shipped config's name.")
     end_of_params: bool = setting(False, "Marks a command as whole; needed when there is no config.")
     seed: int = setting(42, "Seed of the first weights, the data's order and dropout.", below=2**32)
-    tickers: dict[str, Any] = setting(
-        {}, "Your own tickers: {'package.Class' or 'file.py:Class': arguments}."
-    )
+    tickers: dict[str, Any] = setting({}, "Your own tickers: {'package.Class' or 'file.py:Class': arguments}.")
 
 
 @dataclass(frozen=True)
@@ -79,17 +75,13 @@ class BatchSettings:
     """Batches"""
 
     batch_maker: BatchMaker = setting("adaptive_windowed", "How pairs are grouped.")
-    batch_len: int = setting(
-        5000, "A batch's budget: sentences x longest side (packed: tokens a side).", least=2
-    )
+    batch_len: int = setting(5000, "A batch's budget: sentences x longest side (packed: tokens a side).", least=2)
     batch_size: int = setting(0, "simple: pairs in a batch.")
     batch_size_max: int = setting(0, "The most pairs in a batch; 0 for no cap.")
     shuffle_len: int = setting(12000, "Pairs drawn at a time; the whole corpus is mixed regardless.", least=1)
     split_len: int = setting(10000, "Adaptive makers: pairs sorted at a time.", least=1)
     maxlen_min: int = setting(1, "adaptive_windowed: shorter pairs count as this long.", least=1)
-    maxlen_quant: int = setting(
-        1, "adaptive_windowed: lengths are rounded up to a multiple of this.", least=1
-    )
+    maxlen_quant: int = setting(1, "adaptive_windowed: lengths are rounded up to a multiple of this.", least=1)
     split_alterate: bool = setting(False, "adaptive: sort every other window from long to short.")
     batch_shuffle_len: int = setting(0, "adaptive, adaptive_split2d: batches shuffled at a time.")
     split_chunk_count: int = setting(5, "adaptive_split2d: batches sorted again by the other side.", least=1)

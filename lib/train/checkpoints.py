@@ -28,9 +28,7 @@ class Damaged(UsageError):
 def write_arrays(path: Path, arrays: Mapping[str, Array], label: Label) -> None:
     for name, array in arrays.items():
         if array.dtype.kind == "f" and not np.isfinite(array).all():
-            raise TickmtError(
-                f"{name} is no longer finite, so {path.name} was not written; lower the learning rate"
-            )
+            raise TickmtError(f"{name} is no longer finite, so {path.name} was not written; lower the learning rate")
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.comment = json.dumps({"format_version": FORMAT_VERSION} | label).encode()
         for name, array in arrays.items():
@@ -74,14 +72,10 @@ def check_identity(label: Label, identity: Mapping[str, Any], path: Path) -> Non
     """Refuses a file that was made for another model or vocabulary."""
     stored = label.get("identity", {})
     changed = [
-        f"{key} ({stored[key]}, now {value})"
-        for key, value in identity.items()
-        if stored.get(key, value) != value
+        f"{key} ({stored[key]}, now {value})" for key, value in identity.items() if stored.get(key, value) != value
     ]
     if changed:
-        raise UsageError(
-            f"{path} was made with another {', '.join(changed)}; restore that, or use a new folder"
-        )
+        raise UsageError(f"{path} was made with another {', '.join(changed)}; restore that, or use a new folder")
 
 
 def misfits(arrays: Mapping[str, Array], expected: Mapping[str, Any]) -> dict[str, str]:
@@ -143,9 +137,7 @@ class Checkpoints:
         return self.path / f"state-{step}.npz"
 
     def numbered(self, prefix: str) -> dict[int, Path]:
-        matches = (
-            re.fullmatch(rf"{prefix}-(0|[1-9]\d*)\.npz", path.name) for path in self.path.glob("*.npz")
-        )
+        matches = (re.fullmatch(rf"{prefix}-(0|[1-9]\d*)\.npz", path.name) for path in self.path.glob("*.npz"))
         return dict(sorted((int(match[1]), self.path / match[0]) for match in matches if match))
 
     def steps(self) -> list[int]:
@@ -155,10 +147,7 @@ class Checkpoints:
     def own_files(self) -> list[Path]:
         """Those that training writes."""
         named = map(self.model, ("best", "latest", "final"))
-        return [
-            *named,
-            *(path for kind in ("model", "model-best", "state") for path in self.numbered(kind).values()),
-        ]
+        return [*named, *(path for kind in ("model", "model-best", "state") for path in self.numbered(kind).values())]
 
     def is_ours(self, path: Path) -> bool:
         return read_label(path).get("run") == self.label["run"]
@@ -169,9 +158,7 @@ class Checkpoints:
         path = self.model(which) if which in ("best", "latest", "final") or which.isdecimal() else Path(which)
         if not path.is_file():
             others = sorted(other.stem.removeprefix("model-") for other in self.path.glob("model-*.npz"))
-            raise UsageError(
-                f"there is no checkpoint {path}; the run has {', '.join(others[-12:]) or 'none yet'}"
-            )
+            raise UsageError(f"there is no checkpoint {path}; the run has {', '.join(others[-12:]) or 'none yet'}")
         return path
 
     def load(self, step: int) -> Snapshot:
@@ -187,22 +174,21 @@ class Checkpoints:
             except Damaged as error:
                 damaged[step] = error
                 continue
-            for bad, error in damaged.items():
-                log.warning("%s; resuming from step %d instead", error, step)
+            for bad, fault in damaged.items():
+                log.warning("%s; resuming from step %d instead", fault, step)
                 for path in (self.model(bad), self.state(bad)):
                     path.rename(path.with_suffix(".npz.damaged"))
             return snapshot
         if damaged:
             raise UsageError(f"{damaged[max(damaged)]}, and no older checkpoint is whole")
         if self.numbered("model") or self.model("latest").exists():
-            raise UsageError(
-                f"{self.path} has weights but no state to resume; use --init-from and a new folder"
-            )
+            raise UsageError(f"{self.path} has weights but no state to resume; use --init-from and a new folder")
         return None
 
     def mean(self, steps: Iterable[int]) -> Arrays:
         self.wait()
-        paths, total = [self.model(step) for step in steps], {}
+        paths = [self.model(step) for step in steps]
+        total: Arrays = {}
         for path in paths:
             for name, array in read_arrays(path)[0].items():
                 total[name] = total.get(name, 0) + array.astype(np.float64)

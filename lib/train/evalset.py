@@ -16,9 +16,7 @@ LOSS_SCORES = ("loss", "perplexity", "accuracy", "top5_accuracy", "known_accurac
 _MINIMISED = ("loss", "perplexity")
 
 
-def encode_for_scoring(
-    lines: Sequence[Sequence[str]], vocs: Sequence[Voc], name: str, first: int = 1
-) -> Batch:
+def encode_for_scoring(lines: Sequence[Sequence[str]], vocs: Sequence[Voc], name: str, first: int = 1) -> Batch:
     batch = Batch.of(*(voc.encode(side) for voc, side in zip(vocs, lines)))
     if len(too_long := np.flatnonzero(batch.sizes > MAX_SCORED_TOKENS)):
         raise UsageError(
@@ -38,9 +36,7 @@ def dev_name(index: int) -> str:
     return f"Dev{index or ''}"
 
 
-def find_metric(
-    tag: str, direction: str, sets: Sequence[EvalSet], scores: Sequence[str], setting: str
-) -> Metric:
+def find_metric(tag: str, direction: str, sets: Sequence[EvalSet], scores: Sequence[str], setting: str) -> Metric:
     """`tag` is such as `Dev1/BLEU`; a bare `BLEU` is the first dev set's."""
     known = {f"{part.name}/{score}": part for part in sets for score in scores}
     tag = tag if "/" in tag else f"Dev/{tag}"

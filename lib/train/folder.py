@@ -37,38 +37,28 @@ class RunFolder:
         return schema.check(Settings, values), about
 
     def write_config(self, settings: Settings, **facts: Any) -> None:
-        libraries = {
-            name: metadata.version(name) for name in ("tensorflow", "numpy", "sentencepiece", "sacrebleu")
-        }
+        libraries = {name: metadata.version(name) for name in ("tensorflow", "numpy", "sentencepiece", "sacrebleu")}
         about = {"format_version": FORMAT_VERSION, "versions": {"tickmt": __version__} | libraries} | facts
         values = schema.dump(settings) | {"config": ""}
         stored = {ABOUT: about} | {schema.dashed(name): value for name, value in values.items()}
         write_text(self.config, yaml.safe_dump(stored, sort_keys=False, allow_unicode=True))
 
     def write_status(self, state: str, reason: str = "", step: int | None = None) -> None:
-        write_text(
-            self.path / "status.json", json.dumps({"state": state, "reason": reason, "step": step}) + "\n"
-        )
+        write_text(self.path / "status.json", json.dumps({"state": state, "reason": reason, "step": step}) + "\n")
 
     @contextmanager
     def claim(self, identity: Mapping[str, Any]) -> Iterator[None]:
         """Takes the folder for the model that `identity` describes, unless it holds something else."""
-        with locked(
-            self.path / ".lock", busy=f"another run is using {self.path}; stop it, or choose another folder"
-        ):
+        with locked(self.path / ".lock", busy=f"another run is using {self.path}; stop it, or choose another folder"):
             if self.config.exists():
                 if ABOUT not in read_yaml(self.config):
-                    raise UsageError(
-                        f"the run would overwrite {self.config}; move it, or choose another folder"
-                    )
+                    raise UsageError(f"the run would overwrite {self.config}; move it, or choose another folder")
                 self.read_config()
             checkpoints = self.checkpoints
             paths = [*map(checkpoints.state, reversed(checkpoints.steps())), checkpoints.model("best")]
             label = next(filter(None, map(read_label, paths)), {})
             if not label and not self.config.exists() and any(checkpoints.path.glob("model-*.npz")):
-                raise UsageError(
-                    f"{checkpoints.path} holds weights of another program; see nmt import --help"
-                )
+                raise UsageError(f"{checkpoints.path} holds weights of another program; see nmt import --help")
             check_identity(label, identity, self.path)
             checkpoints.label = {"run": label.get("run") or uuid.uuid4().hex, "identity": dict(identity)}
             for leftover in checkpoints.path.glob(f".*.npz.*{PARTIAL}"):

@@ -16,7 +16,6 @@ from ..distributed.ranks import Ranks
 from ..distributed.reducers import choose_reducer
 from ..hardware import Hardware, memory_advice
 from ..settings import schema
-from ..settings.training import Settings
 from .checkpoints import Snapshot
 from .folder import RunFolder
 from .loop import loop
@@ -53,9 +52,7 @@ def build_run(
     return Run(settings, ranks, folder, step, schedule, plan.corpus)
 
 
-def add_tickers(
-    run: Run, plan: Plan, own: Sequence[Ticker], test_measures: Sequence[Measure], started: float
-) -> None:
+def add_tickers(run: Run, plan: Plan, own: Sequence[Ticker], test_measures: Sequence[Measure], started: float) -> None:
     """Surrounds the task's and the user's `own` tickers with the standard ones. The order matters."""
     s, is_master = run.settings, run.ranks.is_master
     scorer = Scorer(run.step.problem, run.step.hardware, run.ranks, s.dev_batch_len)
@@ -77,9 +74,7 @@ def add_tickers(
 
     def after_dev_runs() -> Iterator[Ticker]:
         if s.decay_after_batches and plan.decay_metric:
-            yield DecayLearningRate(
-                plan.decay_metric, s.decay_after_batches, s.decay_factor, not s.rollback_off
-            )
+            yield DecayLearningRate(plan.decay_metric, s.decay_after_batches, s.decay_factor, not s.rollback_off)
         if every := s.avg_checkpoint_every:
             yield AverageCheckpoints(s.checkpoint_every_steps, every, s.avg_last_checkpoints or every)
         yield stoppers.GlobalStepStopper()
@@ -111,9 +106,7 @@ def train_run(run: Run, stream: CostBufferIterator | None) -> Ending:
     has_budget = MAKERS[settings.batch_maker].has_budget
     shapes = FewShapes(settings.batch_len * has_budget) if hardware.compile == "step" else TightShapes()
     size = settings.batches_per_update(run.ranks.size)
-    updates = RoundRobinIterator(
-        run.ranks, stream, run.position, size, partial(_for_lanes, shapes, hardware.lanes)
-    )
+    updates = RoundRobinIterator(run.ranks, stream, run.position, size, partial(_for_lanes, shapes, hardware.lanes))
     with memory_advice(f"--batch-{'len' if has_budget else 'size'}, and raise --update-batches to match"):
         ending = loop(run, updates)
     if settings.tfdbg:

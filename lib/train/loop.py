@@ -23,9 +23,7 @@ def loop(run: Run, updates: Iterator[Update]) -> Ending:
             update = next(updates)
             before, after = run.clock, run.clock_after(update)
             rate = run.rate_scale * run.schedule.rate(before, after)
-            results = run.step(
-                update.batches, rate, _average_rate(run.settings.moving_average, before, after)
-            )
+            results = run.step(update.batches, rate, _average_rate(run.settings.moving_average, before, after))
             # Only now are the previous update's results read, so a GPU always has the next one queued.
             run.advance(update)
             run.log({f"Train/{name}": value for name, value in results.items()})

@@ -71,12 +71,8 @@ class Optimizer:
         globs = options.variables or ["*"]
         for glob in globs:
             if not any(fnmatchcase(name, glob) for name in weights):
-                raise UsageError(
-                    f"variables: {glob!r} matches no weight; they have names like {list(weights)[-2]}"
-                )
-        self.weights = {
-            name: w for name, w in weights.items() if any(fnmatchcase(name, glob) for glob in globs)
-        }
+                raise UsageError(f"variables: {glob!r} matches no weight; they have names like {list(weights)[-2]}")
+        self.weights = {name: w for name, w in weights.items() if any(fnmatchcase(name, glob) for glob in globs)}
         self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.state = {"updates": self.updates}
         self._slots: dict[str, list[tf.Variable]] = {}
@@ -103,9 +99,7 @@ class Optimizer:
         """`kernel` compiles a formula, or not. `dtype` is for Muon's matrix products."""
         o = self.options
         count = tf.cast(self.updates.assign_add(1), tf.float32)
-        h = {
-            name: tf.constant(getattr(o, name)) for name in ("beta1", "beta2", "epsilon", "momentum", "decay")
-        }
+        h = {name: tf.constant(getattr(o, name)) for name in ("beta1", "beta2", "epsilon", "momentum", "decay")}
         h |= {"rate": rate, "adam_rate": rate * tf.sqrt(1 - o.beta2**count) / (1 - o.beta1**count)}
         keep = {False: tf.ones([]), True: 1 - rate * o.weight_decay}
         slots = tf.nest.map_structure(tf.convert_to_tensor, self._slots)

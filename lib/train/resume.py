@@ -63,9 +63,7 @@ def resume(run: Run, snapshot: Snapshot) -> None:
         ticker.restore_state(progress["tickers"].get(ticker.key, {}))
     log.info("Resuming from step %d", run.clock.step)
     if run.horizon != run.limits and settings.needs_horizon:
-        log.warning(
-            "The schedule still ends where it did at the start; --reset-horizon stretches it to the new limit"
-        )
+        log.warning("The schedule still ends where it did at the start; --reset-horizon stretches it to the new limit")
 
 
 def start_from(run: Run, start: Start) -> None:
@@ -77,9 +75,7 @@ def start_from(run: Run, start: Start) -> None:
             raise UsageError(f"no weight in {start.path} fits this model")
         for name, fault in skipped.items():
             log.warning("Not loaded: %s %s", name, fault)
-        weights = values_of(variables) | {
-            name: array for name, array in weights.items() if name not in skipped
-        }
+        weights = values_of(variables) | {name: array for name, array in weights.items() if name not in skipped}
     check_fit(weights, variables, start.path)
     set_weights(run.step, weights)
     if start.state:

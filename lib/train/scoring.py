@@ -19,9 +19,7 @@ class Scorer:
 
     def __init__(self, problem: Problem, hardware: Hardware, ranks: Ranks, batch_len: int) -> None:
         self.problem, self.hardware, self.ranks, self.batch_len = problem, hardware, ranks, batch_len
-        self._predict = tf.function(
-            self._scores, input_signature=[(SIDE_SPEC,) * problem.sides], autograph=False
-        )
+        self._predict = tf.function(self._scores, input_signature=[(SIDE_SPEC,) * problem.sides], autograph=False)
 
     def sums(self, examples: Batch) -> dict[str, Array]:
         """For each example: its log-probability, and how many of its tokens are known, top 1 and top 5."""

@@ -42,9 +42,7 @@ class Step:
         self._add = self._compile(lambda parts: tf.nest.map_structure(lambda *terms: tf.add_n(terms), *parts))
         self._apply = self._compile(self._update)
 
-    def __call__(
-        self, batches: Sequence[Sequence[tuple[Side, ...]]], rate: float, average_rate: float
-    ) -> Tensors:
+    def __call__(self, batches: Sequence[Sequence[tuple[Side, ...]]], rate: float, average_rate: float) -> Tensors:
         """One update from this rank's batches, each in its lanes' parts. Does not wait for a GPU."""
         sums: list[Sums] = []
         for parts in batches:
@@ -76,9 +74,7 @@ class Step:
 
     def _gradients(self, sides: tuple[Side, ...]) -> Sums:
         hardware, is_scaled = self.hardware, self.hardware.precision == "float16"
-        mode = Mode(
-            self.weights.values(), hardware.precision, training=True, fuse=hardware.compile == "kernels"
-        )
+        mode = Mode(self.weights.values(), hardware.precision, training=True, fuse=hardware.compile == "kernels")
         counters = self.problem.loss(sides, mode)
         trained = self.optimizer.weights
         scale = tf.convert_to_tensor(self.loss_scale) if is_scaled else None
@@ -87,9 +83,7 @@ class Step:
             name: tf.ensure_shape(tf.convert_to_tensor(slope), trained[name].shape)
             for name, slope in zip(trained, slopes)
         }
-        return {
-            name: slope / scale for name, slope in gradients.items()
-        } if is_scaled else gradients, counters
+        return {name: slope / scale for name, slope in gradients.items()} if is_scaled else gradients, counters
 
     def _update(self, sums: Sums, rate: tf.Tensor, average_rate: tf.Tensor) -> Tensors:
         (gradients, counters), options = sums, self.optimizer.options

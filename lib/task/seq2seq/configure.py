@@ -18,24 +18,8 @@ PRESET = "default"
 _INHERITED = {
     *schema.fields(training.BatchSettings),
     *schema.fields(training.OptimizerSettings),
-    *(
-        "model",
-        "hp",
-        "problem",
-        "problem_opts",
-        "max_srclen",
-        "max_dstlen",
-        "num_batches",
-        "epochs",
-        "patience",
-    ),
-    *(
-        "checkpoint_every_steps",
-        "keep_checkpoints_max",
-        "score_dev_every",
-        "translate_dev",
-        "translate_dev_every",
-    ),
+    *("model", "hp", "problem", "problem_opts", "max_srclen", "max_dstlen", "num_batches", "epochs", "patience"),
+    *("checkpoint_every_steps", "keep_checkpoints_max", "score_dev_every", "translate_dev", "translate_dev_every"),
 } - {"dump_dir", "reset_horizon"}
 
 

@@ -47,23 +47,17 @@ def prepare(s: Settings) -> Prepared:
         if count := selection.count_among(part.lines):
             log.warning("%d of the %d pairs in %s also occur in training", count, len(part.batch), part.name)
     if selection.held_out[0]:
-        dev_sets = [
-            EvalSet(dev_name(0), selection.held_out, encode_for_scoring(selection.held_out, vocs, "Dev"))
-        ]
+        dev_sets = [EvalSet(dev_name(0), selection.held_out, encode_for_scoring(selection.held_out, vocs, "Dev"))]
     plan = Plan(corpus.facts["content"], dev_sets, test_set, None, None)
     if dev_sets:
         scores = LOSS_SCORES + TRANSLATION_SCORES * s.translate_dev
         plan.best_metric = find_metric(s.best_tag, s.best_direction, dev_sets, scores, "best-metric")
         plan.decay_metric = find_metric(s.decay_metric, "auto", dev_sets, scores, "decay-metric")
     elif (s.patience or s.decay_after_batches) and not s.has_limit:
-        raise UsageError(
-            "there is no dev set to tell when to stop; give --dev-src and --dev-dst, or --epochs"
-        )
+        raise UsageError("there is no dev set to tell when to stop; give --dev-src and --dev-dst, or --epochs")
     else:
         log.warning("There is no dev set, so nothing is scored and no weights are kept as the best")
-    return Prepared(
-        ModelSpec(hp, *vocs, selection.typical_length), plan, CostBufferIterator.over(selection, s)
-    )
+    return Prepared(ModelSpec(hp, *vocs, selection.typical_length), plan, CostBufferIterator.over(selection, s))
 
 
 def _read(name: str, paths: tuple[str, str], vocs: tuple[Voc, Voc]) -> EvalSet:

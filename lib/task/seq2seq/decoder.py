@@ -60,9 +60,5 @@ class Decoder:
         cuts = by_size(sources.lengths, batch_size * _TOKENS_PER_SENTENCE, batch_size, descending=True)
         with memory_advice("the beam size or --batch-size"):
             batches = self.ranks.share(search, cuts, self.hardware.lanes)
-        results = {
-            place: result
-            for index, batch in zip(cuts, batches)
-            for place, result in zip(index.tolist(), batch)
-        }
+        results = {place: result for index, batch in zip(cuts, batches) for place, result in zip(index.tolist(), batch)}
         return [results[place] for place in range(len(sources))]

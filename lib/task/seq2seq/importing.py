@@ -24,9 +24,7 @@ class ImportSettings:
     ivoc: str = setting("", "Source vocabulary.")
     ovoc: str = setting("", "Target vocabulary.")
     hp: dict[str, Any] = setting({}, "The hyperparameters that it was trained with.")
-    model: str = setting(
-        "transformer", "The class that it was trained with; this sets the default res_steps."
-    )
+    model: str = setting("transformer", "The class that it was trained with; this sets the default res_steps.")
     typical_length: int = setting(100, "Lines over twice this many tokens are translated in pieces.", least=1)
 
 
@@ -36,9 +34,7 @@ def import_model(settings: ImportSettings) -> None:
     if folder.config.exists() or folder.checkpoints.path.exists():
         raise UsageError(f"{folder.path} already holds a run; choose a new folder")
     if "res_steps" not in settings.hp and settings.model == "transformer" and hp.normalize_out:
-        raise UsageError(
-            "the weights do not show the order of res_steps; give it in --hp, or give the run's --model"
-        )
+        raise UsageError("the weights do not show the order of res_steps; give it in --hp, or give the run's --model")
     spec = ModelSpec(hp, load_voc(settings.ivoc), load_voc(settings.ovoc), settings.typical_length)
     weights = spec.read_weights(Path(settings.weights))
     hardware.start(HardwareSettings(device="/cpu:0"))

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 TRANSLATION_SCORES = ("BLEU", "chrF")
 
 
-def score_translations(
-    outputs: Sequence[str], references: Sequence[str]
-) -> tuple[dict[str, float], dict[str, str]]:
+def score_translations(outputs: Sequence[str], references: Sequence[str]) -> tuple[dict[str, float], dict[str, str]]:
     """The scores, and their signatures."""
     import sacrebleu
 

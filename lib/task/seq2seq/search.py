@@ -5,6 +5,7 @@ sentence's best translation, and hypotheses that trail the best by `beam_spread`
 leaves the batch when none remain.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -80,15 +81,13 @@ class BeamSearch:
         )
         return tf.while_loop(
             lambda sentences, *_: tf.size(sentences.index) > 0,
-            lambda *state: self._step(*state, mode=mode),
+            partial(self._step, mode=mode),
             state,
             shapes,
             parallel_iterations=1,
         )[-1]
 
-    def _step(
-        self, sentences: _Sentences, live: _Hypotheses, past: list[Memory], found: Found, mode: Mode
-    ) -> Any:
+    def _step(self, sentences: _Sentences, live: _Hypotheses, past: list[Memory], found: Found, mode: Mode) -> Any:
         s, beam = self.settings, self.settings.beam_size
         position = tf.shape(live.ids)[2]
         last = tf.ensure_shape(tf.pad(live.ids, [[0, 0], [0, 0], [1, 0]])[:, :, -1], [None, beam])
@@ -100,18 +99,14 @@ class BeamSearch:
         must_end = (position + 1 >= limit) & (tf.gather(found.score, sentences.index)[:, None] <= _NEVER)
         found = _keep_best(found, sentences.index, live, tf.where(has_ended | must_end, score, _NEVER))
 
-        best_score, best_log_prob = (
-            tf.gather(x, sentences.index)[:, None] for x in (found.score, found.log_prob)
-        )
+        best_score, best_log_prob = (tf.gather(x, sentences.index)[:, None] for x in (found.score, found.log_prob))
         is_close = (score >= best_score - s.beam_spread) & (live.log_prob >= best_log_prob - s.beam_spread)
         goes_on = ~has_ended & is_close & (position < limit) & (live.log_prob > _NEVER)
         live = live._replace(log_prob=tf.where(goes_on, live.log_prob, _NEVER))
 
         rows = tf.cast(tf.where(tf.reduce_any(goes_on, 1))[:, 0], tf.int32)
         past = _take(past, tf.reshape(rows[:, None] * beam + tf.gather(parents, rows), [-1]))
-        staying = tf.cond(
-            tf.size(rows) < tf.size(sentences.index), lambda: _take(sentences, rows), lambda: sentences
-        )
+        staying = tf.cond(tf.size(rows) < tf.size(sentences.index), lambda: _take(sentences, rows), lambda: sentences)
         return staying, _take(live, rows), past, found
 
     def _extend(
@@ -120,13 +115,9 @@ class BeamSearch:
         """The likeliest extensions, and which hypothesis each one continues."""
         beam, length = self.settings.beam_size, tf.shape(live.ids)[2] + 1
         width = min(beam + 1, logits.shape[1])  # One to spare, as EOS may be forbidden.
-        log_probs, ids = (
-            tf.reshape(x, [-1, beam, width]) for x in tf.math.top_k(tf.nn.log_softmax(logits), width)
-        )
+        log_probs, ids = (tf.reshape(x, [-1, beam, width]) for x in tf.math.top_k(tf.nn.log_softmax(logits), width))
         least = self.settings.min_len
-        may_end = live.shows_text & (
-            length >= (sentences.length[:, None] // 4 - 1 if least is None else least)
-        )
+        may_end = live.shows_text & (length >= (sentences.length[:, None] // 4 - 1 if least is None else least))
         is_last = (length >= self._max_length(sentences.length))[:, None] & ~live.shows_text
         is_barred = (ids == EOS) & ~may_end[:, :, None] | tf.gather(self.blank, ids) & is_last[:, :, None]
         totals = tf.where(is_barred, _NEVER, live.log_prob[:, :, None] + log_probs)
@@ -149,9 +140,7 @@ class BeamSearch:
         score = live.log_prob / (length if s.len_norm == "length" else 1 + length / 6) ** s.len_alpha
         if s.attn_beta:
             is_real = tf.sequence_mask(source_lengths, tf.shape(live.coverage)[2], tf.float32)[:, None]
-            score += s.attn_beta * tf.reduce_sum(
-                tf.math.log(tf.clip_by_value(live.coverage, 1e-9, 1)) * is_real, 2
-            )
+            score += s.attn_beta * tf.reduce_sum(tf.math.log(tf.clip_by_value(live.coverage, 1e-9, 1)) * is_real, 2)
         return tf.where(live.log_prob > _NEVER, score, _NEVER)
 
     def _max_length(self, source_lengths: tf.Tensor) -> tf.Tensor:
@@ -183,4 +172,4 @@ def _one_to_a_row(ids: tf.Tensor, lengths: tf.Tensor) -> Side:
     cells = tf.cast(tf.where(flat > 0)[:, 0], tf.int32)
     grid = tf.where(is_real, tf.reshape(tf.cumsum(flat) - 1, tf.shape(ids)), tf.size(cells))
     columns = tf.gather(tf.reshape(ids, [-1]), cells), cells % tf.shape(ids)[1], cells // tf.shape(ids)[1] + 1
-    return Side(*(tf.pad(column, [[0, 1]]) for column in (*columns, 0 * cells, cells)), grid)
+    return Side._make([*(tf.pad(column, [[0, 1]]) for column in (*columns, 0 * cells, cells)), grid])

@@ -38,8 +38,7 @@ class ModelSpec:
         for voc, path in zip(self.vocs, voc_paths(folder)):
             voc.save(path)
         folder.write_config(
-            replace(settings, model="transformer", hp=schema.dump(self.hp)),
-            typical_length=self.typical_length,
+            replace(settings, model="transformer", hp=schema.dump(self.hp)), typical_length=self.typical_length
         )
 
     @property
@@ -57,13 +56,8 @@ class ModelSpec:
         arrays, label = read_arrays(path)
         if not partly:
             check_identity(label, self.identity, path)
-        elif any(
-            label.get("identity", {}).get(key, value) != value
-            for key, value in list(self.identity.items())[:2]
-        ):
-            arrays = {
-                name: x for name, x in arrays.items() if not name.endswith("/table") and name != "output/bias"
-            }
+        elif any(label.get("identity", {}).get(key, value) != value for key, value in list(self.identity.items())[:2]):
+            arrays = {name: x for name, x in arrays.items() if not name.endswith("/table") and name != "output/bias"}
         return tf1.convert(arrays, self.hp) if tf1.is_original(arrays) else arrays
 
     def build(self, seed: int = 0) -> "Transformer":

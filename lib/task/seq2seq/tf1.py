@@ -44,7 +44,5 @@ def convert(arrays: Arrays, hp: Hp) -> Arrays:
         elif name == "encoder/embedding/table" and hp.share_emb:
             weights["embedding/table"] = array
         else:
-            weights[name] = (
-                array.T if name == "output/table" else array.ravel() if name.endswith("bias") else array
-            )
+            weights[name] = array.T if name == "output/table" else array.ravel() if name.endswith("bias") else array
     return {name: np.ascontiguousarray(array, np.float32) for name, array in weights.items()}

@@ -28,9 +28,7 @@ class TranslationMeasure:
     def _score(self, run: Run, part: EvalSet, outputs: list[str]) -> dict[str, float]:
         path = run.folder.path / "translations" / f"{part.name}-{run.clock.step}.txt"
         write_text(path, "".join(f"{line}\n" for line in outputs))
-        scores, signatures = score_translations(
-            outputs, list(map(self.decoder.spec.target.rejoin, part.lines[1]))
-        )
+        scores, signatures = score_translations(outputs, list(map(self.decoder.spec.target.rejoin, part.lines[1])))
         if not self._has_signed:
             log.info("Signatures: %s", "; ".join(f"{name} {text}" for name, text in signatures.items()))
             self._has_signed = True

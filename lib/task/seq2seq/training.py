@@ -51,12 +51,7 @@ def train(settings: Settings, ranks: Ranks) -> Ending:
 
         ending = train_run(run, stream)
         state = "finished" if ending.is_finished else "stopped"
-        log.info(
-            "%s: %s%s",
-            state.title(),
-            ending.reason,
-            "" if ending.is_finished else "; the same command resumes",
-        )
+        log.info("%s: %s%s", state.title(), ending.reason, "" if ending.is_finished else "; the same command resumes")
         ranks.on_master(lambda: folder.write_status(state, ending.reason, run.clock.step))
         return ending
 
@@ -87,9 +82,7 @@ def _origin(settings: Settings, spec: ModelSpec, plan: Plan, folder: RunFolder) 
     return start
 
 
-def _assemble(
-    settings: Settings, spec: ModelSpec, plan: Plan, ranks: Ranks, folder: RunFolder, started: float
-) -> Run:
+def _assemble(settings: Settings, spec: ModelSpec, plan: Plan, ranks: Ranks, folder: RunFolder, started: float) -> Run:
     machine = hardware.start(settings, ranks.local_rank, ranks.local_size)
     from ...train import launch
     from .decoder import Decoder
@@ -101,9 +94,7 @@ def _assemble(
         model = spec.build(settings.seed)
         problem = DefaultProblem(model, load_problem_options(settings.problem, settings.problem_opts))
         run = launch.build_run(problem, Schedule(settings, spec.hp.hid_size), plan, machine, ranks, folder)
-    translate = TranslationMeasure(
-        Decoder(model, spec, machine, Ranks() if settings.translate_on_master else ranks)
-    )
+    translate = TranslationMeasure(Decoder(model, spec, machine, Ranks() if settings.translate_on_master else ranks))
     if settings.translate_dev and plan.dev_sets:
         interval, initially = settings.translate_dev_every, settings.translate_dev_initial
         tickers.insert(0, TranslateTicker(translate, plan.dev_sets, interval, initially))

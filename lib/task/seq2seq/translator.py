@@ -62,9 +62,7 @@ class Translator:
         check_fit(weights, model.weights, path)
         assign(model.weights, weights)
         self._decoder = Decoder(model, self._spec, machine, ranks)
-        self._scorer = Scorer(
-            DefaultProblem(model, ProblemOptions()), machine, ranks, 32 * settings.batch_size
-        )
+        self._scorer = Scorer(DefaultProblem(model, ProblemOptions()), machine, ranks, 32 * settings.batch_size)
 
     def translate(self, lines: Iterable[str]) -> list[str]:
         """One translation for each line, in order."""
@@ -81,9 +79,7 @@ class Translator:
         if not lines[0]:
             raise UsageError("there is nothing to evaluate")
         losses = self._scorer.summary(encode_for_scoring(lines, self._spec.vocs, "the input"))
-        scores, signatures = score_translations(
-            self.translate(lines[0]), list(map(self._spec.target.rejoin, lines[1]))
-        )
+        scores, signatures = score_translations(self.translate(lines[0]), list(map(self._spec.target.rejoin, lines[1])))
         return _lower_keys(scores) | losses | {"signatures": _lower_keys(signatures)}
 
 

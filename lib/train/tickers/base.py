@@ -73,10 +73,8 @@ class Ticker:
         return type(self).__name__
 
     def saved_state(self) -> dict[str, Any]:
-        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
-        return {
-            field.name: deepcopy(getattr(self, field.name)) for field in fields if "saved" in field.metadata
-        }
+        fields: Iterable[dataclasses.Field[Any]] = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        return {field.name: deepcopy(getattr(self, field.name)) for field in fields if "saved" in field.metadata}
 
     def restore_state(self, state: dict[str, Any]) -> None:
         vars(self).update({name: state[name] for name in self.saved_state() if name in state})
@@ -87,6 +85,7 @@ class MetricWatcher(Ticker):
     """Follows one metric through the scheduled dev runs. It starts afresh if the metric or its text changes."""
 
     metric: Metric
+    _: dataclasses.KW_ONLY
     best: float | None = saved(None)
 
     @property

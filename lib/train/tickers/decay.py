@@ -26,11 +26,7 @@ class DecayLearningRate(MetricWatcher):
         elif round(self.wait.count(run.clock) - self.wait.count(Clock._make(self.waiting_since)), 9) >= 1:
             run.rate_scale /= self.factor
             self.must_roll_back = self.rolls_back
-            log.info(
-                "No better %s: the learning rate is now %.3g of the schedule's",
-                self.metric.tag,
-                run.rate_scale,
-            )
+            log.info("No better %s: the learning rate is now %.3g of the schedule's", self.metric.tag, run.rate_scale)
         else:
             return
         self.waiting_since = list(run.clock)

@@ -46,9 +46,7 @@ class DevTicker(Ticker):
         with run.step.using():
             scores = _measure(run, self.measure, self.sets)
             if any(map(math.isnan, scores.values())):
-                raise TickmtError(
-                    f"the dev scores of step {self.last_step} are not finite; lower the learning rate"
-                )
+                raise TickmtError(f"the dev scores of step {self.last_step} are not finite; lower the learning rate")
             run.report(DevRun(scores, is_scheduled))
 
 

@@ -63,9 +63,7 @@ class Progress(Ticker):
 
     def after_dev_run(self, run: Run, dev: DevRun) -> None:
         shown = {tag: value for tag, value in dev.scores.items() if "known" not in tag and "top5" not in tag}
-        log.info(
-            "step %d | %s", run.clock.step, " | ".join(f"{tag} {value:.4g}" for tag, value in shown.items())
-        )
+        log.info("step %d | %s", run.clock.step, " | ".join(f"{tag} {value:.4g}" for tag, value in shown.items()))
         if "Dev/BLEU" in dev.scores:
             self.dev_score = f"dev BLEU {dev.scores['Dev/BLEU']:.1f}"
 
@@ -79,11 +77,7 @@ class Progress(Ticker):
         if now.share > self._first.share:
             parts += [f"{now.speed_since(self.marks[0]):,.0f} tok/s", self.dev_score]
             if run.settings.has_limit:
-                left = (
-                    max(0, 1 - now.share)
-                    * (now.seconds - self._first.seconds)
-                    / (now.share - self._first.share)
-                )
+                left = max(0, 1 - now.share) * (now.seconds - self._first.seconds) / (now.share - self._first.share)
                 parts.append(f"{timedelta(seconds=round(left))} left")
         parts.append(f"epoch {run.clock.epochs:.1f}")
         text = " | ".join(filter(None, parts))

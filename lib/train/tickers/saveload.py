@@ -55,9 +55,7 @@ class SaveLoad(Ticker):
             checkpoints.write_weights("final", values_of(run.step.weights), step=run.clock.step)
             if self.settings.average_checkpoints > 1:
                 steps = checkpoints.steps()[-self.settings.average_checkpoints :]
-                checkpoints.write_weights(
-                    "latest", checkpoints.mean(steps), step=run.clock.step, mean_of=steps
-                )
+                checkpoints.write_weights("latest", checkpoints.mean(steps), step=run.clock.step, mean_of=steps)
                 log.info("model-latest.npz is the mean of steps %s", steps)
 
     def close(self, run: Run) -> None:
@@ -82,10 +80,7 @@ class BestWeights(Ticker):
                 checkpoints.write_weights("best", weights, **label)
             if self.keep:
                 new = checkpoints.model(f"best-{step}")
-                scores = {
-                    path: self._score(checkpoints, path)
-                    for path in checkpoints.numbered("model-best").values()
-                }
+                scores = {path: self._score(checkpoints, path) for path in checkpoints.numbered("model-best").values()}
                 rivals = {path: value for path, value in (scores | {new: score}).items() if value is not None}
                 losers = sorted(rivals, key=rivals.__getitem__, reverse=self.metric.is_maximised)[self.keep :]
                 if new not in losers:
@@ -97,9 +92,7 @@ class BestWeights(Ticker):
 
     def _score(self, checkpoints: Checkpoints, path: Path) -> float | None:
         label = read_label(path)
-        return (
-            label["score"] if label.get("metric") == str(self.metric) and checkpoints.is_ours(path) else None
-        )
+        return label["score"] if label.get("metric") == str(self.metric) and checkpoints.is_ours(path) else None
 
 
 @dataclass

@@ -46,9 +46,7 @@ class LearningRateStopper(Stopper):
     def reason(self, run: Run) -> str | None:
         if run.schedule.is_warming_up(run.clock) or self.not_before.count(run.clock) < 1:
             return None
-        rate = run.rate_scale * run.schedule.rate(
-            run.clock, run.clock_at(run.clock.step + 1, run.clock.epochs)
-        )
+        rate = run.rate_scale * run.schedule.rate(run.clock, run.clock_at(run.clock.step + 1, run.clock.epochs))
         return f"the learning rate fell to {rate:.3g}" if rate <= self.lowest else None
 
 
@@ -63,9 +61,7 @@ class PatienceStopper(MetricWatcher, Stopper):
         self.misses = 0 if is_best else self.misses + 1
 
     def reason(self, run: Run) -> str | None:
-        return (
-            f"no better {self.metric.tag} in {self.misses} dev runs" if self.misses >= self.patience else None
-        )
+        return f"no better {self.metric.tag} in {self.misses} dev runs" if self.misses >= self.patience else None
 
 
 @dataclass

@@ -36,10 +36,7 @@ class Summary(Ticker):
         folder = run.folder.path
         with writing(folder):
             (folder / "summary").mkdir(exist_ok=True)
-            paths = (
-                folder / "metrics.jsonl",
-                folder / "summary" / f"events.out.tfevents.{time.time():.6f}.tickmt",
-            )
+            paths = (folder / "metrics.jsonl", folder / "summary" / f"events.out.tfevents.{time.time():.6f}.tickmt")
             self._files = [path.open("ab") for path in paths]
             self.size = self._files[0].truncate(min(self.size, self._files[0].tell()))
             self._event(0, file_version="brain.Event:2")
@@ -49,9 +46,7 @@ class Summary(Ticker):
         if _worth_logging(run, values):
             finite = {tag: value if math.isfinite(value) else None for tag, value in values.items()}
             line = json.dumps({"step": run.clock.step} | finite).encode() + b"\n"
-            scalars = [
-                summary_pb2.Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()
-            ]
+            scalars = [summary_pb2.Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
             with writing(run.folder.path):
                 self.size += self._files[0].write(line)
                 self._event(run.clock.step, summary=summary_pb2.Summary(value=scalars))
@@ -101,12 +96,7 @@ class WandbTicker(Ticker):
         name, identifier = run.folder.path.resolve().name, run.folder.checkpoints.label["run"]
         quiet = wandb.Settings(quiet=True, console="off")
         self._run = wandb.init(
-            project=self.project,
-            dir=run.folder.path,
-            name=name,
-            id=identifier,
-            resume="allow",
-            settings=quiet,
+            project=self.project, dir=run.folder.path, name=name, id=identifier, resume="allow", settings=quiet
         )
         self._run.config.update(self.config, allow_val_change=True)
 

@@ -37,13 +37,7 @@ class Layer:
 
     def __init__(self, scope: Scope, hp: Hp, is_decoder: bool) -> None:
         shape = AttentionShape(
-            hp.hid_size,
-            hp.num_heads,
-            hp.key_size,
-            hp.value_size,
-            hp.dense_bias,
-            hp.attn_dropout,
-            hp.attn_value_dropout,
+            hp.hid_size, hp.num_heads, hp.key_size, hp.value_size, hp.dense_bias, hp.attn_dropout, hp.attn_value_dropout
         )
         self.own = Attention(scope / "self", shape, hp.rotary_base)
         if is_decoder:
@@ -62,12 +56,8 @@ class Stack:
     def __init__(self, scope: Scope, hp: Hp, table: tf.Variable, is_decoder: bool) -> None:
         self.hp, self.table = hp, table
         self.bias = (scope / "embedding").bias(hp.emb_size) if hp.inp_emb_bias and not is_decoder else None
-        self.widen = (
-            Dense(scope / "widen", hp.emb_size, hp.hid_size, False) if hp.emb_size != hp.hid_size else None
-        )
-        self.dropout = Dropout(
-            scope / "embedding", hp.res_dropout if hp.emb_dropout is None else hp.emb_dropout
-        )
+        self.widen = Dense(scope / "widen", hp.emb_size, hp.hid_size, False) if hp.emb_size != hp.hid_size else None
+        self.dropout = Dropout(scope / "embedding", hp.res_dropout if hp.emb_dropout is None else hp.emb_dropout)
         depth = hp.num_layers_dec if is_decoder else hp.num_layers_enc
         self.layers = [Layer(scope / index, hp, is_decoder) for index in range(depth)]
         self.norm = Norm(scope / "norm", hp.hid_size) if hp.normalize_out else None
@@ -134,9 +124,7 @@ class Transformer:
         narrows = hp.dwwt and hp.emb_size != hp.hid_size
         self.narrow = Dense(scope / "output/narrow", hp.hid_size, hp.emb_size, False) if narrows else None
         table = target if hp.dwwt else (scope / "output").table(target_size, hp.hid_size)
-        self.output = OutputLayer(
-            table, (scope / "output").bias(target_size) if hp.loss_bias else None, target_size
-        )
+        self.output = OutputLayer(table, (scope / "output").bias(target_size) if hp.loss_bias else None, target_size)
         self.weights = scope.weights
 
     def __call__(self, source: Side, target: Side, mode: Mode) -> tf.Tensor:
@@ -153,9 +141,7 @@ class Transformer:
         """Encodes a grid with one sentence in each row. Returns it with the hypotheses' empty past."""
         view, memories = self._encode(source, mode)
         rows = tf.shape(source.grid)[0] * hypotheses
-        past = tf.nest.map_structure(
-            lambda x: tf.zeros([rows, self.hp.num_heads, 0, x.shape[3]], x.dtype), memories
-        )
+        past = tf.nest.map_structure(lambda x: tf.zeros([rows, self.hp.num_heads, 0, x.shape[3]], x.dtype), memories)
         return SourceCache(memories, view.real_tokens_bias(mode.dtype)), past
 
     def step(
@@ -176,7 +162,5 @@ class Transformer:
 
     def _encode(self, source: Side, mode: Mode) -> tuple[GridView, list[Memory]]:
         view = GridView(source, self.hp.num_heads)
-        x, _, _ = self.encoder(
-            self.encoder.embed(source.ids, view, mode), view, view.sight(view, mode.dtype), mode
-        )
+        x, _, _ = self.encoder(self.encoder.embed(source.ids, view, mode), view, view.sight(view, mode.dtype), mode)
         return view, [layer.cross.remember(x, view, mode) for layer in self.decoder.layers]
