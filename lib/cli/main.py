@@ -29,7 +29,7 @@ _GRACE_SECONDS = 3
 
 
 def main() -> NoReturn:
-    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
     sys.exit(run(sys.argv[1:]))
 
 

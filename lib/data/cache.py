@@ -163,7 +163,6 @@ def _id_type(voc: Voc) -> type:
 
 
 def _fill(folder: Path, source: TextCorpus) -> dict[str, Any]:
-    log.info("Encoding %s", " and ".join(source.paths))
     counts: Counter[str] = Counter()
     content = 0
     with ExitStack() as stack:
@@ -182,11 +181,12 @@ def _fill(folder: Path, source: TextCorpus) -> dict[str, Any]:
             files["hashes"].write(hashes.tobytes())
             content = zlib.crc32(hashes.tobytes(), content)
             counts.update(block_counts, lines=len(hashes))
-            bar.update(task, description=f"{counts['lines']:,} lines")
+            bar.update(task, description=f"encoding: {counts['lines']:,} lines")
         for file in files.values():
             sync(file)
     if not counts["lines"]:
         raise UsageError(f"{source.paths[0]} is empty")
+    log.info("Encoded %s lines of %s", f"{counts['lines']:,}", " and ".join(source.paths))
     return {**counts, "content": f"{counts['lines']} lines, checksum {content:08x}"}
 
 

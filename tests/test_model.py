@@ -1,0 +1,146 @@
+"""The Transformer and its kernels, against plain formulas."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tickmt.data.packing import FewShapes, TightShapes, lay_out
+from tickmt.data.ragged import Batch, Ragged
+from tickmt.data.voc import EOS
+from tickmt.layers import attention, kernels
+from tickmt.layers.loss import OutputLayer
+from tickmt.layers.mode import Mode
+from tickmt.task.seq2seq.hp import Hp, ProblemOptions
+from tickmt.task.seq2seq.models.transformer import Transformer
+from tickmt.task.seq2seq.problems.default import DefaultProblem
+
+SIZE = 11
+SMALL = {"hid_size": 16, "num_layers": 2, "num_heads": 2, "label_smoothing": 0.1}
+VARIANTS = {
+    "plain": {"loss_bias": True, "inp_emb_bias": True},
+    "modern": {"res_steps": "nlda", "normalize_out": True, "rotary_base": 50, "ffn_type": "swiglu", "dense_bias": False},
+    "odd sizes": {"emb_size": 6, "key_size": 8, "value_size": 12, "share_emb": True, "dwwt": True, "res_steps": "dlna"},
+}
+DROPOUT = {"res_dropout": 0.2, "attn_dropout": 0.2, "attn_value_dropout": 0.1, "relu_dropout": 0.1}
+CHANCE = np.random.default_rng(0)
+
+
+def random_batch(lengths):
+    chance = np.random.default_rng(1)
+    return Batch.of(*(Ragged.of([[*chance.integers(3, SIZE, n - 1), EOS] for n in side]) for side in zip(*lengths)))
+
+
+def tensors(batch, shapes=TightShapes()):  # noqa: B008
+    return tf.nest.map_structure(tf.constant, lay_out(batch, shapes))
+
+
+def loss_and_gradients(problem, sides):
+    with tf.GradientTape() as tape:
+        loss = problem.loss(sides, Mode(problem.weights.values(), "float32", training=True))["loss"]
+    return [loss.numpy(), *(tf.convert_to_tensor(x).numpy() for x in tape.gradient(loss, list(problem.weights.values())))]
+
+
+def normal(*shape):
+    return tf.constant(CHANCE.standard_normal(shape), tf.float32)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_packed_and_padded_batches_give_the_same_loss_and_gradients(variant, monkeypatch):
+    """With all dropout on. The reference has a sentence to a row, and TensorFlow's own gradient of the gathers."""
+    model = Transformer(Hp(**SMALL, **VARIANTS[variant], **DROPOUT), SIZE + 2, SIZE)
+    problem = DefaultProblem(model, ProblemOptions(inp_word_dropout=0.2, out_word_dropout=0.2))
+    batch = random_batch([(9, 7), (2, 3), (4, 2), (3, 5), (1, 2)])
+    assert len(lay_out(batch, TightShapes())[0].grid) < len(batch)
+    packed = [loss_and_gradients(problem, tensors(batch, shapes)) for shapes in (TightShapes(), FewShapes(100))]
+    monkeypatch.setattr(attention, "_move", lambda x, there, back: there(x))
+    alone = [loss_and_gradients(problem, tensors(part)) for part in batch.split(len(batch))]
+    monkeypatch.setattr("tickmt.data.packing.pack", lambda sizes, length: np.arange(len(sizes)) * length)
+    padded = loss_and_gradients(problem, tensors(batch))
+    for result in (*packed, map(sum, zip(*alone))):
+        for actual, expected in zip(result, padded, strict=True):
+            np.testing.assert_allclose(actual, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_cached_decoding_equals_the_full_forward_pass(variant):
+    model = Transformer(Hp(**SMALL, **VARIANTS[variant]), SIZE, SIZE)
+    mode, batch = Mode(model.weights.values(), "float32"), random_batch([(7, 6), (5, 6)])
+    source, target = tensors(batch)
+    full = model.output.logits(model(source, target, mode), mode).numpy()[:12].reshape(2, 6, SIZE)
+    order = np.argsort(source.cells.numpy()[[0, 7]])
+    cache, past = model.start(source._replace(grid=source.grid[:2]), 1, mode)
+    ids = np.roll(batch.sides[1].ids.reshape(2, 6)[order], 1, axis=1)
+    for position in range(6):
+        logits, past, _ = model.step(tf.constant(ids[:, position, None]), tf.constant(position), cache, past, mode)
+        np.testing.assert_allclose(logits, full[order, position], atol=1e-4)
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+def test_fused_loss_equals_plain_cross_entropy(fuse):
+    tokens = 300  # Two whole chunks and a part.
+    table, bias, x = tf.Variable(normal(SIZE, 8)), tf.Variable(normal(SIZE)), normal(tokens, 8)
+    labels, weights = tf.constant(CHANCE.integers(0, SIZE, tokens), tf.int32), tf.abs(normal(tokens))
+
+    @tf.function
+    def both():
+        ours = 2 * OutputLayer(table, bias, SIZE).loss(x, labels, weights, 0.1, Mode([table, bias], "float32", fuse=fuse))
+        target = tf.one_hot(labels, SIZE, 0.9, 0.1 / (SIZE - 1))
+        plain = tf.nn.softmax_cross_entropy_with_logits(target, tf.matmul(x, table, transpose_b=True) + bias)
+        return [[loss, *tf.gradients(loss, [x, table, bias])] for loss in (ours, 2 * tf.reduce_sum(plain * weights))]
+
+    for actual, expected in zip(*both()):
+        np.testing.assert_allclose(actual, expected, atol=1e-3, rtol=1e-4)
+
+
+def plain_norm(x, scale, bias):
+    return tf.nn.batch_normalization(x, *tf.nn.moments(x, -1, keepdims=True), bias, scale, 1e-6)
+
+
+ANGLES = normal(5, 2)
+
+
+def plain_rotation(x):
+    heads = tf.reshape(x, [5, 2, 2, 2])
+    turned = tf.complex(heads[:, :, 0], heads[:, :, 1]) * tf.exp(tf.complex(0.0, ANGLES))[:, None]
+    return tf.reshape(tf.stack([tf.math.real(turned), tf.math.imag(turned)], 2), [5, 8])
+
+
+DROP = [tf.range(5), tf.constant(9, tf.uint32), tf.constant(0.5)]
+KERNELS = {
+    kernels.layer_norm: (plain_norm, [normal(5, 8), normal(8), normal(8)], []),
+    kernels.swiglu: (lambda a, b: tf.nn.silu(a) * b, [normal(5, 8), normal(5, 8)], []),
+    kernels.rotate: (plain_rotation, [normal(5, 8)], [tf.concat([tf.sin(ANGLES), tf.cos(ANGLES)], 1)]),
+    kernels.dropout_add: (lambda x, y: x * kernels.dropout(tf.ones([5, 8]), *DROP) + y, [normal(5, 8), normal(5, 8)], DROP),
+}
+
+
+@pytest.mark.parametrize("formula", KERNELS)
+def test_kernels_equal_their_plain_formulas(formula):
+    plain, inputs, constants = KERNELS[formula]
+    upstream = normal(5, 8)
+
+    @tf.function
+    def both():
+        return [[y, *tf.gradients(y, inputs, upstream)] for y in (kernels.fused(formula, inputs, constants), plain(*inputs))]
+
+    for actual, expected in zip(*both()):
+        np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+def test_dropout_is_unbiased_and_uncorrelated():
+    keys = tensors(random_batch([(40, 40)] * 50))[0].keys[:2000]
+    first, second = (kernels.dropout(tf.ones([2000, 128]), keys, salt, 0.3).numpy() for salt in (1, 2))
+    assert np.mean(first == 0) == pytest.approx(0.3, abs=0.005)
+    assert first.mean() == pytest.approx(1, abs=0.01)
+    for a, b in ((first, second), (first[1:], first[:-1]), (first[:, 1:], first[:, :-1])):
+        assert abs(np.corrcoef(a.ravel(), b.ravel())[0, 1]) < 0.01
+
+
+@pytest.mark.parametrize("method", ["unk", "random_word"])
+def test_word_dropout_replaces_its_share_and_spares_eos(method):
+    problem = DefaultProblem(Transformer(Hp(**SMALL), SIZE, SIZE), ProblemOptions(word_dropout_method=method))
+    side = tensors(random_batch([(41, 41)] * 200))[0]
+    before, after = side.ids.numpy(), problem._drop_words(side, 0.4, 10_000, salt=1).ids.numpy()
+    assert np.mean((after != before)[before != EOS]) == pytest.approx(0.4, abs=0.02)
+    assert np.array_equal(after == EOS, before == EOS)
+    assert (set(after[after != before]) == {2}) == (method == "unk")

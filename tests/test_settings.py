@@ -1,0 +1,133 @@
+"""Flags and configs, and the mistakes that are refused before TensorFlow is loaded."""
+
+import sys
+
+import pytest
+from helpers import ROOT, run, write_lines
+
+from tickmt.errors import UsageError
+from tickmt.settings import schema
+from tickmt.settings.sources import parse_flags, shipped_configs
+from tickmt.settings.span import Span
+from tickmt.settings.training import Settings
+from tickmt.task.seq2seq.configure import configure
+
+CONFIG = "# für später\nlearning-rate: 3e-4\nhp:\n  hid_size: 32\n  num_heads: 2\ndev_src: [a, b]\ndev-dst: [c, d]\ncompile: off\n"
+BOMB = "hp:\n  a0: &a0 [x, x]\n" + "".join(f"  a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
+WATCHED = "import sys; from tickmt.cli.main import run; s = run(sys.argv[1:]); print('tensorflow' in sys.modules); sys.exit(s)"
+
+
+def settings_of(*flags):
+    return configure(parse_flags(Settings, list(map(str, flags)), "train", ""))
+
+
+@pytest.mark.parametrize("encode", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")])
+def test_flags_override_the_config(tmp_path, encode):
+    (tmp_path / "c.yaml").write_bytes(encode(CONFIG))
+    flags = ["--hp", "{'num_heads': 4,}", "--dev-src", "x", "--dev_dst=y_z", "--seed", 1, "--seed", 2, "--no-skip"]
+    settings = settings_of("--config", tmp_path / "c.yaml", *flags, "--avg_checkpoint_every", 3)
+    assert settings.hp == {"hid_size": 32, "num_heads": 4}
+    assert (settings.dev_src, settings.dev_dst, settings.seed, settings.no_skip) == (["x"], ["y_z"], 2, True)
+    assert (settings.learning_rate, settings.compile, settings.avg_checkpoint_every) == (3e-4, "off", 3)
+
+
+def test_dict_flags_take_json_too():
+    assert settings_of("--hp", '{"hid_size": 8, "dwwt": true}').hp == {"hid_size": 8, "dwwt": True}
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_shipped_configs_load_and_hold_no_paths(name):
+    settings = settings_of("--config", name)
+    assert schema.load(Settings, schema.dump(settings)) == settings
+    assert not (settings.folder or settings.train_src or settings.ivoc or settings.dev_src)
+
+
+def test_the_preset_applies_only_without_hp():
+    assert settings_of().optimizer == "muon"
+    assert (settings_of("--hp", "{'hid_size': 8}").optimizer, Settings().score_dev_every) == ("adam", Span(256))
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ("learning-rat: 1", "c.yaml: unknown setting 'learning-rat'; did you mean 'learning-rate'"),
+        ("seed: 1\nseed: 2", "c.yaml, line 2: 'seed' is given twice"),
+        ("batch-len: 1\nbatch_len: 2", "batch.len"),
+        ("hp:\n\thid_size: 8", "c.yaml, line 2"),
+        ("learning-rate: 0,001", "'learning-rate' must be a number, not '0,001'"),
+        ("folder:", "'folder' must be text"),
+        ("seed:1", "must hold lines of the form"),
+        ("folder: für".encode("latin-1"), "not UTF-8"),
+        ("hp: " + "[" * 100_000, "nested 16 deep at most"),
+        (BOMB, "100000 values at most"),
+        ("hp: &loop {a: *loop}", "100000 values at most"),
+        ("hp: !!python/object/apply:os.getcwd []", "c.yaml, line 1"),
+    ],
+    ids=range(12),
+)
+def test_bad_configs_are_refused(tmp_path, config, message):
+    (tmp_path / "c.yaml").write_bytes(config if isinstance(config, bytes) else config.encode())
+    with pytest.raises(UsageError, match=message):
+        settings_of("--config", tmp_path / "c.yaml")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--hp", "{'hid_sise': 8}"], "unknown hp 'hid_sise'; did you mean 'hid_size'"),
+        (["--hp", "{'hid_size': 8, 'alive_heads': {}}"], "'alive_heads' is not supported"),
+        (["--hp", "{'hid_size': 10}"], "num_heads"),
+        (["--hp", "{'hid_size': 8, 'res_dropout': 1}"], "'res_dropout' must be below 1"),
+        (["--hp", "__import__('os').getcwd()"], "'hp' must be a dict"),
+        (["--hp", "{'a':" * 50_000], "'hp' must be a dict"),
+        (["--optimizer", "adamm"], "did you mean 'adam'"),
+        (["--optimizer-opts", "{'beta': 1}"], "unknown optimizer option 'beta'"),
+        (["--update-batches", "2", "--optimizer-opts", "{'sync_every_steps': 2}"], "not both"),
+        (["--problem-opts", "{'x': 1}"], "unknown problem option"),
+        (["--model", "os.system"], "unknown model"),
+        (["--t2t-batches"], "had no effect"),
+        (["--unk-num", "3"], "had no effect"),
+        (["--decay-policy", "t2t_noam"], "needs --decay-steps"),
+        (["--decay-policy", "warmup_linear", "--decay-steps", "5"], "give --num-batches or --epochs"),
+        (["--score-dev-every", "0.5"], "such as '2 epochs'"),
+        (["--best-metric", "Dev/BLEU"], "--translate-dev"),
+        (["--device", "gpu"], "--device must be"),
+        (["--tickers", "{'no.such.Ticker': {}}"], "cannot load no.such.Ticker"),
+        (["--end-of-params", "false"], "--end-of-params"),
+        (["--seed"], "expected one argument"),
+    ],
+    ids=range(21),
+)
+def test_bad_flags_get_one_line(nmt, toy, tmp_path, flags, message):
+    status, _, log = nmt("train", *toy.flags(tmp_path, **toy.dev), *flags)
+    assert status == 2
+    assert message in log.splitlines()[-1]
+    assert not (tmp_path / "config.yaml").exists()
+
+
+def test_a_flag_of_another_batch_maker_gets_a_notice(nmt, toy, tmp_path):
+    status, _, log = nmt("prepare", *toy.flags(tmp_path, batch_shuffle_len=9))
+    assert (status, "--batch-shuffle-len has no effect" in log) == (0, True)
+
+
+def test_mistakes_are_refused_before_tensorflow_is_imported(toy, tmp_path):
+    short = write_lines(tmp_path / "short.de", ["eins"] * 9)
+    for changes, message in (
+        ({"train_src": "nowhere.en"}, "nmt: cannot read nowhere.en: No such file or directory"),
+        ({"train_dst": short}, f"nmt: {short} has 9 lines but {toy.src} has 400; the files must align line by line"),
+        ({"batch_length": 9}, "nmt: unknown setting 'batch-length'; did you mean 'batch-len'?"),
+    ):
+        result = run([sys.executable, "-c", WATCHED, "train", *toy.flags(tmp_path / "run", **changes)])
+        assert (result.returncode, result.stdout, result.stderr) == (2, "False\n", message + "\n")
+    assert not (tmp_path / "run").exists()
+
+
+def test_help_and_mkvoc_need_no_tensorflow(toy, tmp_path):
+    result = run([sys.executable, "-c", WATCHED, "mkvoc", "--text", toy.src, "--outvoc", tmp_path / "v", "--n-words", 5])
+    assert (result.returncode, result.stdout.split()[-1]) == (0, "False")
+    result = run([sys.executable, "-X", "importtime", ROOT / "nmt.py", "train", "--help"])
+    assert (result.returncode, "--batch-len" in result.stdout, "tensorflow" in result.stderr) == (0, True, False)
+
+
+def test_the_reference_page_is_current():
+    assert run([sys.executable, ROOT / "scripts/settings_page.py"]).stdout == (ROOT / "docs/settings.md").read_text()
