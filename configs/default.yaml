@@ -1,33 +1,31 @@
-# A small corpus of raw text, such as Multi30k, with a joint subword vocabulary of about 8,000.
+# The preset, used when no hp is given: a small model that trains until its dev BLEU stops rising.
 hp:
-  hid_size: 128
-  ff_size: 256
+  hid_size: 256
+  ff_size: 512
   num_heads: 4
   num_layers_enc: 4
   num_layers_dec: 2
   res_steps: nlda
   normalize_out: true
   rescale_emb: true
-  share_emb: true
   dwwt: true
   dense_bias: false
   ffn_type: swiglu
   rotary_base: 200
-  res_dropout: 0.15
-  label_smoothing: 0.2
+  res_dropout: 0.2
+  label_smoothing: 0.1
   beam_size: 5
   len_norm: length
-batch-maker: packed
 batch-len: 3600
 optimizer: muon
-optimizer-opts: {weight_decay: 0.2}
-learning-rate: 0.01
-decay-policy: warmup_linear
-decay-steps: 8%
-moving-average: 10%
-epochs: 11
-score-dev-every: 1 epoch
+optimizer-opts: {weight_decay: 0.1}
+learning-rate: 0.005
+decay-policy: warmup_inverse_sqrt_time
+decay-steps: 200
+moving-average: 1000
+score-dev-every: 500
 translate-dev: true
-translate-dev-every: 4 epochs
-checkpoint-every-steps: 1 epoch
+translate-dev-every: 500
+patience: 5
+checkpoint-every-steps: 500
 keep-checkpoints-max: 3

@@ -18,7 +18,9 @@ from tickmt.task.seq2seq.training import train
 
 ROOT = Path(__file__).parents[1]
 NMT = [sys.executable, str(ROOT / "nmt.py")]
-WORDS = dict(zip("one two three four five six seven eight".split(), "eins zwei drei vier fünf sechs sieben acht".split()))
+WORDS = dict(
+    zip("one two three four five six seven eight".split(), "eins zwei drei vier fünf sechs sieben acht".split())
+)
 TINY_HP = {
     "hid_size": 16,
     "num_layers": 1,

@@ -86,7 +86,11 @@ def test_seeking_gives_the_rest_of_the_stream(maker):
     assert len(edges) >= 2
     for index in (0, 500, 2500, *edges, *(edge - 1 for edge in edges)):
         for (batch, at), (expected, expected_at) in zip(stream.batches(whole[index][1]), whole[index + 1 : index + 5]):
-            assert (pairs_in(batch), batch.keys.tolist(), at) == (pairs_in(expected), expected.keys.tolist(), expected_at)
+            assert (pairs_in(batch), batch.keys.tolist(), at) == (
+                pairs_in(expected),
+                expected.keys.tolist(),
+                expected_at,
+            )
 
 
 @given(size=st.integers(1, 500), block=st.integers(1, 40), pooled=st.integers(1, 5), window=st.integers(20, 99))

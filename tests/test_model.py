@@ -18,7 +18,13 @@ SIZE = 11
 SMALL = {"hid_size": 16, "num_layers": 2, "num_heads": 2, "label_smoothing": 0.1}
 VARIANTS = {
     "plain": {"loss_bias": True, "inp_emb_bias": True},
-    "modern": {"res_steps": "nlda", "normalize_out": True, "rotary_base": 50, "ffn_type": "swiglu", "dense_bias": False},
+    "modern": {
+        "res_steps": "nlda",
+        "normalize_out": True,
+        "rotary_base": 50,
+        "ffn_type": "swiglu",
+        "dense_bias": False,
+    },
     "odd sizes": {"emb_size": 6, "key_size": 8, "value_size": 12, "share_emb": True, "dwwt": True, "res_steps": "dlna"},
 }
 DROPOUT = {"res_dropout": 0.2, "attn_dropout": 0.2, "attn_value_dropout": 0.1, "relu_dropout": 0.1}
@@ -37,7 +43,10 @@ def tensors(batch, shapes=TightShapes()):  # noqa: B008
 def loss_and_gradients(problem, sides):
     with tf.GradientTape() as tape:
         loss = problem.loss(sides, Mode(problem.weights.values(), "float32", training=True))["loss"]
-    return [loss.numpy(), *(tf.convert_to_tensor(x).numpy() for x in tape.gradient(loss, list(problem.weights.values())))]
+    return [
+        loss.numpy(),
+        *(tf.convert_to_tensor(x).numpy() for x in tape.gradient(loss, list(problem.weights.values()))),
+    ]
 
 
 def normal(*shape):
@@ -83,7 +92,9 @@ def test_fused_loss_equals_plain_cross_entropy(fuse):
 
     @tf.function
     def both():
-        ours = 2 * OutputLayer(table, bias, SIZE).loss(x, labels, weights, 0.1, Mode([table, bias], "float32", fuse=fuse))
+        ours = 2 * OutputLayer(table, bias, SIZE).loss(
+            x, labels, weights, 0.1, Mode([table, bias], "float32", fuse=fuse)
+        )
         target = tf.one_hot(labels, SIZE, 0.9, 0.1 / (SIZE - 1))
         plain = tf.nn.softmax_cross_entropy_with_logits(target, tf.matmul(x, table, transpose_b=True) + bias)
         return [[loss, *tf.gradients(loss, [x, table, bias])] for loss in (ours, 2 * tf.reduce_sum(plain * weights))]
@@ -110,7 +121,11 @@ KERNELS = {
     kernels.layer_norm: (plain_norm, [normal(5, 8), normal(8), normal(8)], []),
     kernels.swiglu: (lambda a, b: tf.nn.silu(a) * b, [normal(5, 8), normal(5, 8)], []),
     kernels.rotate: (plain_rotation, [normal(5, 8)], [tf.concat([tf.sin(ANGLES), tf.cos(ANGLES)], 1)]),
-    kernels.dropout_add: (lambda x, y: x * kernels.dropout(tf.ones([5, 8]), *DROP) + y, [normal(5, 8), normal(5, 8)], DROP),
+    kernels.dropout_add: (
+        lambda x, y: x * kernels.dropout(tf.ones([5, 8]), *DROP) + y,
+        [normal(5, 8), normal(5, 8)],
+        DROP,
+    ),
 }
 
 
@@ -121,7 +136,9 @@ def test_kernels_equal_their_plain_formulas(formula):
 
     @tf.function
     def both():
-        return [[y, *tf.gradients(y, inputs, upstream)] for y in (kernels.fused(formula, inputs, constants), plain(*inputs))]
+        return [
+            [y, *tf.gradients(y, inputs, upstream)] for y in (kernels.fused(formula, inputs, constants), plain(*inputs))
+        ]
 
     for actual, expected in zip(*both()):
         np.testing.assert_allclose(actual, expected, atol=1e-5)

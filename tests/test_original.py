@@ -17,7 +17,9 @@ MODELS = ["baseline", "tied"]
 def test_imported_models_score_and_translate_as_the_original(nmt, data, tmp_path, name):
     given = data / "original" / name
     files = ["--weights", given / "model.npz", "--ivoc", given / "src.voc", "--ovoc", given / "dst.voc"]
-    assert nmt("import", "--format", "tf1", *files, "--hp", (given / "hp.txt").read_text(), "--folder", tmp_path)[0] == 0
+    assert (
+        nmt("import", "--format", "tf1", *files, "--hp", (given / "hp.txt").read_text(), "--folder", tmp_path)[0] == 0
+    )
     common = ["--folder", tmp_path, "--precision", "float32"]
     scores = nmt("score", *common, "--src", given / "src.txt", "--dst", given / "dst.txt")[1]
     np.testing.assert_allclose(np.loadtxt(scores.splitlines()), np.loadtxt(given / "logprob.txt"), atol=1e-3)

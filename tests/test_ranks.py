@@ -9,7 +9,20 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from helpers import NMT, distance, has_logged, metrics, mpirun, read_lines, run, start, status, wait_until, weights, write_lines
+from helpers import (
+    NMT,
+    distance,
+    has_logged,
+    metrics,
+    mpirun,
+    read_lines,
+    run,
+    start,
+    status,
+    wait_until,
+    weights,
+    write_lines,
+)
 
 from tickmt.distributed.ranks import launch
 
@@ -81,7 +94,9 @@ def test_a_run_resumes_on_other_numbers_of_ranks_and_only_rank_0_needs_files(toy
     toy.train(shutil.copytree(tmp_path / "run", tmp_path / "on 1"), **SGD)
     (tmp_path / "elsewhere").mkdir()
     files = {"train_src": toy.src, "train_dst": toy.dst, "ivoc": toy.voc, "ovoc": toy.voc, **toy.dev}
-    command = toy.command("run", **SGD, **{name: Path(shutil.copy(path, tmp_path)).name for name, path in files.items()})
+    command = toy.command(
+        "run", **SGD, **{name: Path(shutil.copy(path, tmp_path)).name for name, path in files.items()}
+    )
     places = ["-np", 1, "--wdir", tmp_path, *command, ":", "-np", 2, "--wdir", tmp_path / "elsewhere", *command]
     result = run([*mpirun(), *places])
     assert result.returncode == 0, result.stderr
@@ -112,7 +127,13 @@ def test_odd_batches_one_dev_sentence_a_slow_rank_and_early_stopping(toy, tmp_pa
     dev = {"dev_src": [write_lines(tmp_path / "en", ["one two six"]), toy.dev_src]}
     dev["dev_dst"] = [write_lines(tmp_path / "de", ["acht acht acht acht"]), toy.dev_dst]
     settings = dev | {"batch_maker": "simple", "batch_size": 80, "update_batches": 2, "num_batches": 200}
-    settings |= {"optimizer": "sgd", "learning_rate": 0.3, "precision": "float32", "patience": 2, "best_metric": "Dev/loss"}
+    settings |= {
+        "optimizer": "sgd",
+        "learning_rate": 0.3,
+        "precision": "float32",
+        "patience": 2,
+        "best_metric": "Dev/loss",
+    }
     settings |= {"score_dev_every": "1 epoch", "translate_dev": True, "dev_batch_len": 40, "decay_after_batches": 3}
     toy.train(tmp_path / "one", **settings)
     log = train(toy, 2, tmp_path / "two", **settings, **mischief(tmp_path, "dawdle", 0))
@@ -180,7 +201,15 @@ def test_ranks_use_a_model_as_one_process_does(nmt, toy, trained, command):
 @pytest.mark.parametrize(
     ("variables", "expected"),
     [
-        ({"OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORLD_SIZE": "8", "SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"}, (3, 8)),
+        (
+            {
+                "OMPI_COMM_WORLD_RANK": "3",
+                "OMPI_COMM_WORLD_SIZE": "8",
+                "SLURM_PROCID": "1",
+                "SLURM_STEP_NUM_TASKS": "2",
+            },
+            (3, 8),
+        ),
         ({"PMI_RANK": "1", "PMI_SIZE": "4"}, (1, 4)),
         ({"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"}, (1, 2)),
         ({"SLURM_PROCID": "0", "SLURM_NTASKS": "8"}, (0, 1)),  # A batch script, without srun.

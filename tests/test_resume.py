@@ -38,7 +38,10 @@ def assert_same_run(first, second, but=()):
     for name in ("final", "latest"):
         assert distance(weights(first, name), weights(second, name)) == 0
     logs = [
-        [{tag: value for tag, value in record.items() if not tag.startswith(("Time/", *but))} for record in metrics(folder)]
+        [
+            {tag: value for tag, value in record.items() if not tag.startswith(("Time/", *but))}
+            for record in metrics(folder)
+        ]
         for folder in (first, second)
     ]
     assert logs[0] == logs[1]
@@ -99,7 +102,11 @@ def test_a_signal_saves_and_a_second_run_is_refused(toy, tmp_path, number):
     assert status(tmp_path)["state"] == "running"
     process.send_signal(number)
     assert process.wait(30) == 75
-    assert status(tmp_path) == {"state": "stopped", "reason": f"received {number.name}", "step": metrics(tmp_path)[-1]["step"]}
+    assert status(tmp_path) == {
+        "state": "stopped",
+        "reason": f"received {number.name}",
+        "step": metrics(tmp_path)[-1]["step"],
+    }
     assert distance(weights(tmp_path, status(tmp_path)["step"]), weights(tmp_path, "latest")) == 0
 
 

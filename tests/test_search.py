@@ -19,7 +19,9 @@ SOURCES = [[2, 3, 3, 2, EOS], [3, EOS], [2, 2, EOS], [3, 2, 3, EOS]]
 
 @pytest.mark.parametrize(("norm", "alpha"), [("offset", 0.0), ("offset", 4.0), ("length", 1.0)])
 def test_a_wide_beam_equals_exhaustive_search(norm, alpha):
-    hp = Hp(hid_size=8, num_layers=1, num_heads=2, beam_size=128, beam_spread=1e6, max_len=4, len_norm=norm, len_alpha=alpha)
+    hp = Hp(
+        hid_size=8, num_layers=1, num_heads=2, beam_size=128, beam_spread=1e6, max_len=4, len_norm=norm, len_alpha=alpha
+    )
     model = Transformer(hp, 4, 4, seed=3)
     search = BeamSearch(model, hp, np.array([False, True, False, False]), "float32")
     found = search.function(tf.ragged.constant(SOURCES).to_tensor(EOS), tf.constant(list(map(len, SOURCES))))

@@ -123,7 +123,9 @@ def test_mistakes_are_refused_before_tensorflow_is_imported(toy, tmp_path):
 
 
 def test_help_and_mkvoc_need_no_tensorflow(toy, tmp_path):
-    result = run([sys.executable, "-c", WATCHED, "mkvoc", "--text", toy.src, "--outvoc", tmp_path / "v", "--n-words", 5])
+    result = run(
+        [sys.executable, "-c", WATCHED, "mkvoc", "--text", toy.src, "--outvoc", tmp_path / "v", "--n-words", 5]
+    )
     assert (result.returncode, result.stdout.split()[-1]) == (0, "False")
     result = run([sys.executable, "-X", "importtime", ROOT / "nmt.py", "train", "--help"])
     assert (result.returncode, "--batch-len" in result.stdout, "tensorflow" in result.stderr) == (0, True, False)

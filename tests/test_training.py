@@ -57,7 +57,9 @@ def test_dev_bleu_equals_the_sacrebleu_command(trained, toy):
 def test_dev_scores_are_those_of_the_moving_average(trained, toy):
     sources, targets = read_lines(toy.dev_src), read_lines(toy.dev_dst)
     total = sum(tickmt.Translator(trained, checkpoint="latest").score(sources, targets))
-    assert metrics(trained, "Dev/loss")[300] == pytest.approx(-total / sum(len(t.split()) + 1 for t in targets), rel=1e-4)
+    assert metrics(trained, "Dev/loss")[300] == pytest.approx(
+        -total / sum(len(t.split()) + 1 for t in targets), rel=1e-4
+    )
     assert distance(weights(trained, "final"), weights(trained, 300)) == 0
     assert distance(weights(trained, "final"), weights(trained, "latest")) > 0
 
@@ -72,7 +74,13 @@ def test_tensorboard_reads_what_metrics_jsonl_holds(trained):
 
 def test_an_epoch_counts_every_target_token_once(toy, tmp_path):
     pasted = write_lines(tmp_path / "pasted", map("\t".join, zip(read_lines(toy.src), read_lines(toy.dst))))
-    data = {"train_src": pasted, "train_paste": True, "part_size": 500, "part_parallel": 3, "dump_dir": tmp_path / "dump"}
+    data = {
+        "train_src": pasted,
+        "train_paste": True,
+        "part_size": 500,
+        "part_parallel": 3,
+        "dump_dir": tmp_path / "dump",
+    }
     toy.train(tmp_path, epochs=2, num_batches=999, update_batches=3, dump_first_n=2, profile=True, **data)
     tokens = sum(len(line.split()) + 1 for line in read_lines(toy.dst))
     assert (metrics(tmp_path)[-1]["Train/tokens"], metrics(tmp_path)[-1]["Train/epochs"]) == (2 * tokens, 2)
@@ -84,7 +92,12 @@ def test_an_epoch_counts_every_target_token_once(toy, tmp_path):
 @pytest.fixture(scope="module")
 def plain(toy, tmp_path_factory):
     folder = tmp_path_factory.mktemp("plain")
-    settings = {"hp": {"rotary_base": 9, "attn_dropout": 0.1}, "optimizer": "sgd", "learning_rate": 0.5, "num_batches": 3}
+    settings = {
+        "hp": {"rotary_base": 9, "attn_dropout": 0.1},
+        "optimizer": "sgd",
+        "learning_rate": 0.5,
+        "num_batches": 3,
+    }
     toy.train(folder, precision="float32", lanes=1, **settings)
     return weights(folder), settings
 
@@ -196,7 +209,9 @@ def test_a_log_is_plain_and_a_terminal_gets_a_bar(toy, tmp_path):
     settings = toy.settings(tmp_path, dev_split=9, translate_dev_initial=True, score_dev_initial=True, config="default")
     result = run([*NMT, "train", *as_flags(settings)], env={key: os.environ[key] for key in ("PATH", "XDG_CACHE_HOME")})
     assert (result.returncode, result.stdout) == (0, "")
-    assert [line[9:] for line in result.stderr.splitlines()] == [line[20:] for line in read_lines(tmp_path / "train.log")]
+    assert [line[9:] for line in result.stderr.splitlines()] == [
+        line[20:] for line in read_lines(tmp_path / "train.log")
+    ]
     assert list(metrics(tmp_path, "Dev/BLEU")) == [0, 4]
 
     screen, terminal = pty.openpty()

@@ -1,0 +1,77 @@
+"""Two ranks on a core each against one rank on one core, and how fast rank 0 forms and deals batches."""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+from common import MULTI30K, NMT, compare, corpus_flags, generated_corpus, run, speed_after
+
+from tickmt.data.packing import FewShapes, lay_out
+from tickmt.data.stream import Position
+from tickmt.distributed.dealing import RoundRobinIterator
+from tickmt.distributed.ranks import connect
+from tickmt.settings.sources import parse_flags
+from tickmt.settings.training import Settings
+from tickmt.task.seq2seq.configure import configure
+from tickmt.task.seq2seq.corpora import prepare
+
+MPIRUN = [Path(sys.executable).with_name("mpirun"), *["--allow-run-as-root"] * (os.geteuid() == 0), "--bind-to", "core"]
+WARM_UP, TIMED = 8, 14
+GPU_BATCH, GPUS, DEALT_UPDATES = 24_000, 8, 1500
+
+
+def training(ranks: int, provider: str) -> tuple[float, float]:
+    """Each rank takes one batch for each update."""
+    with tempfile.TemporaryDirectory() as folder:
+        flags = [
+            "--config",
+            "multi30k-tiny",
+            "--folder",
+            folder,
+            *corpus_flags(MULTI30K / "train.en", MULTI30K / "train.de"),
+        ]
+        flags += ["--update-batches", ranks, "--mpi-provider", provider, "--batch-maker", "packed", "--dev-split", 0]
+        finished = run(
+            [*MPIRUN, "-np", ranks, *NMT, "train", *flags, "--num-batches", WARM_UP + TIMED, "--time-every-steps", 1]
+        )
+        return speed_after(Path(folder), WARM_UP), finished.peak_mb
+
+
+def deal(maker: str) -> None:
+    """Runs under mpirun, with no model. The time includes forming the first buffer, and several epochs."""
+    ranks, stream = connect(), None
+    if ranks.is_master:
+        flags = [*corpus_flags(*generated_corpus(1_000_000, 5, 45)), "--batch-len", GPU_BATCH, "--batch-maker", maker]
+        stream = prepare(configure(parse_flags(Settings, list(map(str, flags)), "train", ""))).stream
+    ranks.broadcast(None)
+    started = time.monotonic()
+    updates = RoundRobinIterator(ranks, stream, Position(), GPUS, lambda batch: batch)
+    tokens = sum(next(updates).tokens for _ in range(DEALT_UPDATES))
+    seconds = time.monotonic() - started
+    samples = [batch for _ in range(10) for batch in next(updates).batches]
+    started = time.monotonic()
+    for batch in samples:
+        lay_out(batch, FewShapes(GPU_BATCH))
+    if ranks.is_master:
+        each = 1000 * (time.monotonic() - started) / len(samples)
+        print(
+            f"{maker}: rank 0 deals {tokens / seconds:,.0f} target tokens/s; a rank lays a batch out in {each:.1f} ms"
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--deal", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.deal:
+        deal(args.deal)
+    else:
+        for name in ("adaptive_windowed", "packed"):
+            print(run([*MPIRUN, "-np", 2, sys.executable, __file__, "--deal", name]).output.strip(), flush=True)
+        pairs = {f"2 ranks, {provider}": partial(training, 2, provider) for provider in ("horovod", "mpi4py")}
+        compare(pairs | {"1 rank": partial(training, 1, "dummy")}, args.rounds)
