@@ -38,7 +38,7 @@ class Workload:
     hp: dict
     update_batches: int
     warm_up: int  # Updates that are not timed.
-    timed: int
+    timed: int  # A multiple of that.
     is_long: bool = False
 
     @property
@@ -83,7 +83,7 @@ def theirs(work: Workload, settings: str) -> tuple[float, float]:
                 "length_bucket_width": 1,
                 "sample_buffer_size": -1,
                 "max_step": work.warm_up + work.timed,
-                "save_summary_steps": 1,
+                "save_summary_steps": work.warm_up,
             },
         }
         (folder / "config.yaml").write_text(yaml.safe_dump(config))
@@ -92,7 +92,8 @@ def theirs(work: Workload, settings: str) -> tuple[float, float]:
         command += ["--intra_op_parallelism_threads", intra, "--inter_op_parallelism_threads", inter, "train"]
         finished = run(command, TF_ENABLE_ONEDNN_OPTS=str(onednn))
     # It logs real target tokens, with EOS, for the time since its last line.
-    lines = re.findall(r"^(\S+ \S+): .*Step = \d+ ;.* (\d+) target\)", finished.output, re.MULTILINE)[-work.timed - 1 :]
+    lines = re.findall(r"^(\S+ \S+): .*Step = \d+ ;.* (\d+) target\)", finished.output, re.MULTILINE)
+    lines = lines[-work.timed // work.warm_up - 1 :]
     moments = [datetime.fromisoformat(moment).timestamp() for moment, _ in lines]
     tokens = sum(int(speed) * (end - start) for (_, speed), start, end in zip(lines[1:], moments, moments[1:]))
     return tokens / (moments[-1] - moments[0]), finished.peak_mb

@@ -1,6 +1,7 @@
 """Flags and configs, and the mistakes that are refused before TensorFlow is loaded."""
 
 import sys
+from pathlib import Path
 
 import pytest
 from helpers import ROOT, run, write_lines
@@ -12,9 +13,24 @@ from tickmt.settings.span import Span
 from tickmt.settings.training import Settings
 from tickmt.task.seq2seq.configure import configure
 
-CONFIG = "# für später\nlearning-rate: 3e-4\nhp:\n  hid_size: 32\n  num_heads: 2\ndev_src: [a, b]\ndev-dst: [c, d]\ncompile: off\n"
+CONFIG = """# für später
+learning-rate: 3e-4
+hp:
+  hid_size: 32
+  num_heads: 2
+dev_src: [a, b]
+dev-dst: [c, d]
+compile: off
+folder: ~/run
+"""
 BOMB = "hp:\n  a0: &a0 [x, x]\n" + "".join(f"  a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
-WATCHED = "import sys; from tickmt.cli.main import run; s = run(sys.argv[1:]); print('tensorflow' in sys.modules); sys.exit(s)"
+WATCHED = """
+import sys
+from tickmt.cli.main import run
+status = run(sys.argv[1:])
+print('tensorflow' in sys.modules)
+sys.exit(status)
+"""
 
 
 def settings_of(*flags):
@@ -26,7 +42,7 @@ def test_flags_override_the_config(tmp_path, encode):
     (tmp_path / "c.yaml").write_bytes(encode(CONFIG))
     flags = ["--hp", "{'num_heads': 4,}", "--dev-src", "x", "--dev_dst=y_z", "--seed", 1, "--seed", 2, "--no-skip"]
     settings = settings_of("--config", tmp_path / "c.yaml", *flags, "--avg_checkpoint_every", 3)
-    assert settings.hp == {"hid_size": 32, "num_heads": 4}
+    assert (settings.hp, settings.folder) == ({"hid_size": 32, "num_heads": 4}, str(Path.home() / "run"))
     assert (settings.dev_src, settings.dev_dst, settings.seed, settings.no_skip) == (["x"], ["y_z"], 2, True)
     assert (settings.learning_rate, settings.compile, settings.avg_checkpoint_every) == (3e-4, "off", 3)
 

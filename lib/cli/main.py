@@ -67,6 +67,8 @@ def run(argv: list[str]) -> int:
 def _fail(ranks: Ranks, message: str, status: int, on_all_ranks: bool = False) -> int:
     """Prints the cause once. Higher ranks hold back, so where several fail, the lowest ends the job first."""
     rank, size = launch()
+    if size > 1:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The launcher is about to send it.
     if rank and not on_all_ranks:
         time.sleep(_GRACE_SECONDS * (1 + rank / size))
         message = f"rank {rank}: {message}"

@@ -82,9 +82,10 @@ def _hold_out(corpus: Corpus, filters: Filters) -> Array:
     """The sound examples with the lowest hashes: a sample that does not move with the seed."""
     chosen, distinct = np.zeros(0, np.int64), 0
     for index, lengths in _chunks(corpus):
-        chosen = np.concatenate([chosen, index[~np.any(list(_faults(lengths, filters).values()), axis=0)]])
-        firsts = np.unique(corpus.hashes[chosen], return_index=True)[1]
-        chosen, distinct = chosen[firsts[: filters.hold_out]], max(distinct, len(firsts))
+        pool = np.concatenate([chosen, index[~np.any(list(_faults(lengths, filters).values()), axis=0)]])
+        firsts = np.unique(corpus.hashes[pool], return_index=True)[1]
+        distinct += len(firsts) - len(chosen)
+        chosen = pool[firsts[: filters.hold_out]]
     return np.sort(chosen[: distinct // 20])
 
 

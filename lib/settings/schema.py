@@ -5,6 +5,7 @@ import dataclasses
 import json
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
@@ -129,7 +130,8 @@ def _whole(value: Any) -> int:
 def _text(value: Any) -> str:
     if value is None or isinstance(value, list | dict | bool):
         raise TypeError
-    return str(value)
+    text = str(value)
+    return str(Path(text).expanduser()) if text.startswith("~/") else text  # No shell reads a config.
 
 
 def _dict(value: Any) -> dict[str, Any]:
