@@ -38,7 +38,7 @@ lint: $(INSTALLED)-dev
 	$(BIN)/mypy lib
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # BENCHMARK names a script in benchmarks/.
 benchmark: $(INSTALLED)

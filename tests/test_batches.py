@@ -102,7 +102,8 @@ def test_orders_are_permutations(size, block, pooled, window):
 
 def test_a_window_draws_from_the_whole_corpus_anew_each_epoch():
     first, second = (ShuffleIterator(10**6, 1).window(epoch, 0, 10_000) for epoch in (0, 1))
-    assert np.bincount(first // 10**5).min() > 900
+    tenths = np.array([np.bincount(ShuffleIterator(10**6, seed).window(0, 0, 10_000) // 10**5) for seed in range(100)])
+    assert np.std(tenths) == pytest.approx((10_000 * 0.1 * 0.9) ** 0.5, rel=0.1)  # As for a binomial.
     assert abs(np.corrcoef(first[:-1], first[1:])[0, 1]) < 0.03
     assert len(np.intersect1d(first, second)) < 150
 

@@ -60,6 +60,7 @@ def test_resume_matches_unbroken_run(toy, tmp_path, hardware):
 def test_sigkill_at_random_moments_loses_nothing(toy, tmp_path, request):
     kills, chance = request.config.getoption("--kills"), random.Random(0)
     settings = EVENTFUL | toy.dev | {"checkpoint_every_steps": 2, "decay_factor": 1.01, "learning_rate": 0.05}
+    settings["decay_metric"] = "Dev/accuracy"
     folder, inside_saves = tmp_path / "killed", 0
     for kill in range(kills):
         leftovers = set(folder.glob("checkpoint/.*.partial"))
@@ -81,7 +82,7 @@ def test_sigkill_at_random_moments_loses_nothing(toy, tmp_path, request):
         process.kill()
         assert process.wait() == -signal.SIGKILL, process.stderr.read()
         inside_saves += bool(set(folder.glob("checkpoint/.*.partial")) - leftovers)
-    steps = len(read_lines(folder / "metrics.jsonl")) + 9
+    steps = len(read_lines(folder / "metrics.jsonl")) + 25
     print(f"{kills} kills, {inside_saves} inside a save, {steps} updates")
     assert inside_saves >= kills // 2
     assert run(toy.command(folder, **settings, num_batches=steps)).returncode == 0

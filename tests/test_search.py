@@ -34,4 +34,6 @@ def test_a_wide_beam_equals_exhaustive_search(norm, alpha):
         scores = log_probs / (lengths if norm == "length" else 1 + lengths / 6) ** alpha
         best = scores.argmax()
         assert found.ids[row, : lengths[best]].numpy().tolist() == outputs[best]
-        assert [found.log_prob[row], found.score[row]] == pytest.approx([log_probs[best], scores[best]], abs=1e-4)
+        assert np.array([found.log_prob, found.score])[:, row] == pytest.approx(
+            [log_probs[best], scores[best]], abs=1e-4
+        )

@@ -104,7 +104,10 @@ def test_bad_configs_are_refused(tmp_path, config, message):
         (["--t2t-batches"], "had no effect"),
         (["--unk-num", "3"], "had no effect"),
         (["--decay-policy", "t2t_noam"], "needs --decay-steps"),
-        (["--decay-policy", "warmup_linear", "--decay-steps", "5"], "give --num-batches or --epochs"),
+        (
+            ["--decay-policy", "warmup_linear", "--decay-steps", "5", "--num-batches", "1e7"],
+            "give --num-batches or --epochs",
+        ),
         (["--score-dev-every", "0.5"], "such as '2 epochs'"),
         (["--best-metric", "Dev/BLEU"], "--translate-dev"),
         (["--device", "gpu"], "--device must be"),

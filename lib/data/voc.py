@@ -91,26 +91,15 @@ class SubwordVoc(Voc):
         super().__init__(kind, self._pieces.id_to_piece(list(range(len(SPECIALS), len(self._pieces)))))
 
     def encode(self, lines: Sequence[str]) -> Ragged:
-        sentences = self._pieces.encode(list(lines), add_eos=True, num_threads=1)
+        # SentencePiece takes its own mark for a space. One in the text goes in as LF, and comes out as bytes.
+        sentences = self._pieces.encode(
+            [line.replace(_SPACE_MARK, "\n") for line in lines], add_eos=True, num_threads=1
+        )
+        stand_in, *mark = (self._pieces.piece_to_id(f"<0x{byte:02X}>") for byte in f"\n{_SPACE_MARK}".encode())
         for index, line in enumerate(lines):
             if _SPACE_MARK in line:
-                sentences[index] = self._encode_with_marks(line)
+                sentences[index] = [new for old in sentences[index] for new in (mark if old == stand_in else [old])]
         return Ragged.of(sentences)
-
-    def _encode_with_marks(self, line: str) -> list[int]:
-        """SentencePiece takes its own mark for a space, so one in the text is spelt as bytes."""
-        mark = [self._pieces.piece_to_id(f"<0x{byte:02X}>") for byte in _SPACE_MARK.encode()]
-        first, *others = line.split(_SPACE_MARK)
-        ids = self._pieces.encode(first)
-        for part in others:
-            ids += mark + self._inner_pieces.encode(part)
-        return [*ids, EOS]
-
-    @cached_property
-    def _inner_pieces(self) -> Any:
-        pieces = sentencepiece.SentencePieceProcessor(model_proto=self.model)
-        pieces.override_normalizer_spec(add_dummy_prefix=False)
-        return pieces
 
     def split(self, line: str) -> list[str]:
         return [self.decode([index]) for index in self.encode([line]).ids[:-1].tolist()]

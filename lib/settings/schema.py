@@ -97,7 +97,7 @@ def _convert(value: Any, annotation: Any, label: str) -> Any:
             raise unknown(f"value of {label}:", value, get_args(kind))
         return choice
     if get_origin(kind) is list:
-        items = value if isinstance(value, list | tuple) else [value]
+        items = value if isinstance(value, list | tuple | set) else [value]
         return [_convert(item, get_args(kind)[0], label) for item in items]
     kind = get_origin(kind) or kind
     try:

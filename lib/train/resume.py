@@ -4,6 +4,7 @@ from ..console import log
 from ..data.stream import Position
 from ..errors import UsageError
 from ..layers.weights import assign, values_of
+from ..settings.span import Clock
 from .checkpoints import Arrays, Snapshot, Start, check_fit, misfits
 from .run import Limits, Run
 from .step import Step
@@ -16,6 +17,7 @@ def take_snapshot(run: Run) -> Snapshot:
     progress = {
         "step": run.clock.step,
         "epochs": run.clock.epochs,
+        "previous": run.previous,
         "horizon": run.horizon,
         "corpus": run.corpus,
         "position": run.position,
@@ -53,7 +55,7 @@ def resume(run: Run, snapshot: Snapshot) -> None:
     progress, settings = snapshot.progress, run.settings
     if not settings.reset_horizon:
         run.horizon = Limits(*progress["horizon"])
-    run.clock = run.previous = run.clock_at(progress["step"], progress["epochs"])
+    run.previous, run.clock = Clock(*progress["previous"]), run.clock_at(progress["step"], progress["epochs"])
     if settings.no_skip:
         run.past_epochs = run.clock.epochs
     else:

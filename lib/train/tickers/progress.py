@@ -11,7 +11,7 @@ import tensorflow as tf
 from ...console import log, progress_bar
 from ...settings.span import Span
 from ..run import Run
-from .base import DevRun, Ticker
+from .base import DevRun, Ticker, saved
 
 _LINE_SECONDS = 30
 
@@ -50,7 +50,7 @@ class Progress(Ticker):
     """A bar on a terminal, and a plain line now and then for logs."""
 
     marks: deque[_Mark] = field(default_factory=lambda: deque(maxlen=50))
-    dev_score: str = ""
+    dev_score: str = saved("")
     next_line: float = 0
 
     def __post_init__(self) -> None:
@@ -59,6 +59,7 @@ class Progress(Ticker):
 
     def on_started(self, run: Run) -> None:
         self._task = self._bar.add_task("compiling", total=1 if run.settings.has_limit else None)
+        self._first_step = run.clock.step
         self._bar.start()
 
     def after_dev_run(self, run: Run, dev: DevRun) -> None:
@@ -68,7 +69,7 @@ class Progress(Ticker):
             self.dev_score = f"dev BLEU {dev.scores['Dev/BLEU']:.1f}"
 
     def on_record(self, run: Run, values: dict[str, float]) -> None:
-        if "Train/loss" not in values:
+        if run.clock.step == self._first_step:  # Not this launch's work.
             return
         now = _Mark.now(run)
         self.marks.append(now)
