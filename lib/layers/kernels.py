@@ -1,5 +1,6 @@
 """Element-wise formulas, and the means to run each as one compiled kernel."""
 
+import os
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -8,6 +9,17 @@ import tensorflow as tf
 
 Formula = Callable[..., Any]
 NORM_EPSILON = 1e-6
+
+
+def tune_xla_for_small_kernels() -> None:
+    """Keeps XLA from handing reductions to YNNPACK, whose own threads get in the way of the lanes.
+
+    XLA reads its flags once, when it first compiles, so they need not stay in the environment.
+    """
+    if "XLA_FLAGS" not in os.environ:
+        os.environ["XLA_FLAGS"] = "--xla_cpu_experimental_ynn_fusion_type="
+        compiled(lambda x: -x)(tf.ones([]))
+        del os.environ["XLA_FLAGS"]
 
 
 @cache

@@ -28,6 +28,8 @@ class Step:
         self, problem: Problem, optimizer: Optimizer, hardware: Hardware, reducer: Reducer, averages: bool
     ) -> None:
         self.problem, self.optimizer, self.hardware, self.reducer = problem, optimizer, hardware, reducer
+        if hardware.compile == "kernels":
+            kernels.tune_xla_for_small_kernels()
         self.weights = problem.weights
         self.average = {name: tf.Variable(w, trainable=False) for name, w in self.weights.items() if averages}
         self.loss_scale = tf.Variable(16.0, trainable=False)
