@@ -25,6 +25,7 @@ class Hardware:
     precision: str
     compile: str
     lanes: int
+    is_gpu: bool = False
 
     def __str__(self) -> str:
         compiled = {"step": "XLA for the whole step", "kernels": "XLA kernels", "off": "no XLA"}[self.compile]
@@ -70,6 +71,7 @@ def start(settings: HardwareSettings, local_rank: int = 0, local_size: int = 1) 
         precision if settings.precision == "auto" else settings.precision,
         compiled if settings.compile == "auto" else settings.compile,
         lanes,
+        bool(gpus),
     )
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 import zipfile
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from ..errors import TickmtError, UsageError
 from ..files import atomic_write, open_input
 
 FORMAT_VERSION = 1
+_MAX_PENDING = 2  # The best weights and a checkpoint often come together. Each holds a copy in memory.
 Arrays = dict[str, Array]
 Label = dict[str, Any]
 
@@ -128,7 +130,7 @@ class Checkpoints:
     def __init__(self, path: Path, label: Label | None = None) -> None:
         self.path, self.label = path, label or {}
         self._writer = ThreadPoolExecutor(1)
-        self._pending: Future[None] | None = None
+        self._pending: deque[Future[None]] = deque()
 
     def model(self, name: str | int) -> Path:
         return self.path / f"model-{name}.npz"
@@ -212,11 +214,10 @@ class Checkpoints:
                     path.unlink()
 
     def in_background(self, work: Callable[[], None]) -> None:
-        self.wait()
-        self._pending = self._writer.submit(work)
+        self.wait(allowed=_MAX_PENDING - 1)
+        self._pending.append(self._writer.submit(work))
 
-    def wait(self, block: bool = True) -> None:
-        """Raises whatever went wrong in the background."""
-        if self._pending and (block or self._pending.done()):
-            pending, self._pending = self._pending, None
-            pending.result()
+    def wait(self, allowed: float = 0) -> None:
+        """Waits until only so many writes are unfinished, and raises whatever went wrong in the others."""
+        while self._pending and (len(self._pending) > allowed or self._pending[0].done()):
+            self._pending.popleft().result()

@@ -14,6 +14,7 @@ from ..data.stream import CostBufferIterator
 from ..distributed.dealing import RoundRobinIterator
 from ..distributed.ranks import Ranks
 from ..distributed.reducers import choose_reducer
+from ..errors import UsageError
 from ..hardware import Hardware, memory_advice
 from ..settings import schema
 from .checkpoints import Snapshot
@@ -44,6 +45,8 @@ def build_run(
     settings = schedule.settings
     if settings.tfdbg and ranks.is_master:
         tf.debugging.experimental.enable_dump_debug_info(str(folder.path / "summary"), "CURT_HEALTH")
+    if len(set(devices := ranks.allgather(hardware.is_gpu))) > 1:
+        raise UsageError(f"rank {devices.index(False)} has no usable GPU, but others do; see mpirun nmt doctor")
     optimizer = Optimizer(settings.optimizer, settings.optimizer_options, problem.weights)
     reducer = choose_reducer(settings, ranks)
     size = sum(weight.shape.num_elements() for weight in problem.weights.values())

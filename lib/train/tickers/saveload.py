@@ -1,5 +1,6 @@
 """Tickers that write checkpoints and average them."""
 
+import math
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -26,7 +27,7 @@ class SaveLoad(Ticker):
     saved_at: float = field(default_factory=time.monotonic)
 
     def after_train_batch(self, run: Run) -> None:
-        run.folder.checkpoints.wait(block=False)
+        run.folder.checkpoints.wait(allowed=math.inf)
         minutes = self.settings.checkpoint_every_minutes
         is_overdue = bool(minutes) and time.monotonic() - self.saved_at >= 60 * minutes
         run.wants_checkpoint |= is_overdue or run.is_due(self.settings.checkpoint_every_steps)
