@@ -73,8 +73,9 @@ def test_only_lf_ends_a_line(tmp_path, odd):
         (("a\tb\nc\n",), "line 2, has 1 tab-separated columns instead of 2"),
         (("a\tb\nc\ta\tb\n",), "line 2, has 3 tab-separated columns instead of 2"),
         (("a b\n",), "line 1, has 1 tab-separated"),
+        (("a\rb\r", "a\rb\r"), "train.en ends its lines with CR alone"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_bad_corpora_are_refused(tmp_path, contents, message):
     with pytest.raises(UsageError, match=message):

@@ -66,6 +66,10 @@ def test_too_few_subwords_are_refused(toy):
         make_voc(VocSettings(text=[str(toy.src)], n_words=50, type="bpe"))
 
 
+def test_a_vocabulary_with_decomposed_accents_matches_the_text():
+    assert Voc("word", ["fu\u0308nf"]).encode(["fünf"]).tolist() == [[3, EOS]]
+
+
 def test_joiners_rejoin():
     assert Voc("word", ["ein", "Hund@@", "chen"], "@@").decode([3, 4, 5, 4, EOS]) == "ein Hundchen Hund"
     assert Voc("word", ["ein", "Hund", "`chen"], "`").decode([3, 4, 5]) == "ein Hundchen"

@@ -68,6 +68,8 @@ def raw_blocks(path: str) -> Iterator[list[bytes]]:
                     yield lines
         except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
             raise UsageError(f"{path} is damaged or cut off after line {count}: {error}") from None
+        if not count and b"\r" in rest.strip():
+            raise UsageError(f"{path} ends its lines with CR alone; save it with LF or CRLF")
         if rest.removeprefix(codecs.BOM_UTF8):
             yield [rest]
 

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import pickle
+import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import repeat
@@ -38,7 +39,9 @@ class Voc:
 
     @cached_property
     def _ids(self) -> dict[str, int]:
-        return {token: index for index, token in enumerate(self.tokens) if index >= len(SPECIALS)}
+        """Keys are composed as text is. Where that makes two alike, the more frequent wins."""
+        indices = reversed(range(len(SPECIALS), len(self)))
+        return {unicodedata.normalize("NFC", self.tokens[index]): index for index in indices}
 
     def split(self, line: str) -> list[str]:
         return list(line) if self.kind == "char" else line.split(" ") if line else []
