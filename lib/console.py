@@ -1,11 +1,13 @@
 """Logs and progress bars on standard error."""
 
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from logging.handlers import MemoryHandler
 from pathlib import Path
+from typing import TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -25,7 +27,15 @@ class _StandardError(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if not (getattr(record, "in_bar", False) and has_terminal()):
-            print(self.format(record), file=sys.stderr, flush=True)
+            try:
+                print(self.format(record), file=sys.stderr, flush=True)
+            except OSError:  # Nobody is reading any more, which is no reason to lose a run.
+                discard(sys.stderr)
+
+
+def discard(stream: TextIO) -> None:
+    """Sends what is still written to a broken stream nowhere, so that even the exit does not fail on it."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def has_terminal() -> bool:

@@ -88,6 +88,8 @@ def locked(path: Path, busy: str | None = None) -> Iterator[None]:
             fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
         except BlockingIOError:
             raise UsageError(busy) from None
+        except OSError as error:
+            raise UsageError(f"cannot lock {path}: {error.strerror}; use a file system with flock") from None
         yield
 
 

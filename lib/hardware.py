@@ -134,12 +134,22 @@ def _import_tensorflow() -> tuple[Any, list[Any]]:
 
 def _set_up_gpus(tf: Any, gpus: list[Any], settings: HardwareSettings) -> None:
     tf.config.set_visible_devices(gpus, "GPU")
-    for gpu in gpus:
-        if settings.gpu_allow_growth:
-            tf.config.experimental.set_memory_growth(gpu, True)
-        elif settings.gpu_memory_fraction != HardwareSettings.gpu_memory_fraction:
-            # Left alone, TensorFlow takes about the default share. It accepts other limits only in MiB.
-            query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
-            total = min(map(int, subprocess.run(query, capture_output=True, check=True).stdout.split()))
+    if gpus and settings.precision == "float32":
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+    if gpus and settings.gpu_allow_growth:
+        os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"  # Unlike set_memory_growth, this admits a limit too.
+    if settings.gpu_memory_fraction != HardwareSettings.gpu_memory_fraction:  # Which is about TensorFlow's own.
+        for gpu in gpus:
+            total = _gpu_memory(tf.config.experimental.get_device_details(gpu).get("device_name"))
             limit = tf.config.LogicalDeviceConfiguration(memory_limit=total * settings.gpu_memory_fraction)
             tf.config.set_logical_device_configuration(gpu, [limit])
+
+
+def _gpu_memory(name: str) -> int:
+    """In MiB. TensorFlow takes limits only in those, and does not tell the total."""
+    query = ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader,nounits"]
+    try:
+        lines = subprocess.run(query, capture_output=True, check=True, text=True).stdout.splitlines()
+        return int(dict(line.rsplit(", ", 1) for line in lines)[name])
+    except (OSError, subprocess.SubprocessError, KeyError, ValueError):
+        raise UsageError(f"nvidia-smi does not tell the memory of {name}; use --gpu-allow-growth instead") from None

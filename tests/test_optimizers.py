@@ -85,10 +85,10 @@ class Linear(Problem):
     logits = None
 
 
-def linear_step(kind="sgd", precision="float32", **options):
+def linear_step(kind="sgd", precision="float32", compiled="off", **options):
     problem = Linear()
     optimizer = Optimizer(kind, Settings(optimizer_opts=options).optimizer_options, problem.weights)
-    step = Step(problem, optimizer, Hardware("", precision, "off", 1), Reducer(), averages=True)
+    step = Step(problem, optimizer, Hardware("", precision, compiled, 1), Reducer(), averages=True)
     batch = [lay_out(Batch.of(Ragged.of([[1]]), Ragged.of([[1]])), TightShapes())]
     return step, lambda count=1: step([batch] * count, 1.0, 0.25)
 
@@ -114,12 +114,13 @@ def test_an_update_is_the_clipped_mean_over_tokens(options, moved):
     assert flat(step.average) == pytest.approx(-0.25 * np.array(moved))
 
 
-def test_a_non_finite_update_changes_nothing_but_the_loss_scale():
-    step, update = linear_step("adam", "float16")
+@pytest.mark.parametrize("compiled", ["kernels", "step"])
+def test_a_non_finite_update_changes_nothing_but_the_loss_scale(compiled):
+    step, update = linear_step("adam", "float16", compiled)
     update()
     before, scale = flat(step.weights | step.optimizer.state | step.average), step.loss_scale.numpy()
     step.problem.factor.assign(math.inf)
-    assert update()["skipped"] == 1
+    assert float(update()["skipped"]) == 1
     assert flat(step.weights | step.optimizer.state | step.average) == before
     assert step.loss_scale.numpy() == scale / 2
 

@@ -31,6 +31,7 @@ EVENTFUL = {
     "checkpoint_every_steps": 4,
     "avg_checkpoint_every": 2,
     "keep_checkpoints_max": 2,
+    "average_checkpoints": 4,
 }
 
 
@@ -109,6 +110,29 @@ def test_a_signal_saves_and_a_second_run_is_refused(toy, tmp_path, number):
         "step": metrics(tmp_path)[-1]["step"],
     }
     assert distance(weights(tmp_path, status(tmp_path)["step"]), weights(tmp_path, "latest")) == 0
+
+
+def test_a_run_outlives_the_reader_of_its_log(toy, tmp_path):
+    process = start(toy.command(tmp_path))
+    process.stderr.close()
+    assert (process.wait(120), status(tmp_path)["state"]) == (0, "finished")
+
+
+def test_dying_in_a_dev_translation_loses_nothing(toy, tmp_path, monkeypatch):
+    settings = toy.dev | {"translate_dev": True, "translate_dev_every": 3, "num_batches": 5}
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("tickmt.task.seq2seq.tickers.TranslationMeasure.__call__", lambda *_: 1 / 0)
+        toy.train(tmp_path, **settings)
+    assert (tmp_path / "checkpoint/model-3.npz").exists()
+    toy.train(tmp_path, **settings)
+    assert (list(metrics(tmp_path, "Dev/BLEU")), len(metrics(tmp_path))) == ([3, 5], 5)
+    assert [path.name for path in tmp_path.glob("checkpoint/state-*")] == ["state-5.npz"]
+
+
+def test_another_metric_does_not_overwrite_the_best_weights(toy, tmp_path):
+    toy.train(tmp_path, **toy.dev)
+    toy.train(tmp_path, **toy.dev, num_batches=5, best_metric="accuracy")
+    assert distance(weights(tmp_path, "former-best-4"), weights(tmp_path, 4)) == 0
 
 
 def test_a_time_limit_stops_ready_to_resume(nmt, toy, tmp_path):

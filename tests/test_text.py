@@ -115,9 +115,10 @@ def test_dropped_pairs_are_counted_by_cause(tmp_path):
 
 
 def test_held_out_pairs_and_their_copies_stay_out_of_training(tmp_path):
-    lines = [f"a {number % 100}" for number in range(300)]
+    lines = [f"a {number % 100}" + " b" * (number % 2) for number in range(300)]
     selection = select(corpus_of(tmp_path, "\n".join(lines), "\n".join(lines)), Filters((9, 9), hold_out=1000))
     held_out = set(selection.held_out[0])
+    assert select(selection.corpus, Filters((2, 2), max_ratio=1, hold_out=1000)).held_out == selection.held_out
     assert len(held_out) == 5
     assert selection.held_out[0] == selection.held_out[1]
     assert {lines[index] for index in selection.kept} == set(lines) - held_out

@@ -150,6 +150,11 @@ def test_a_stall_rolls_back_and_lowers_the_rate_until_it_is_too_low(toy, tmp_pat
     assert np.load(tmp_path / "checkpoint/state-6.npz")["optimizer/updates"] == 4
 
 
+def test_only_the_rollback_point_is_kept_beside_the_interval_checkpoints(toy, tmp_path, scripted):
+    toy.train(tmp_path, **scripted(6, 5, 4, 3, 2, 9), decay_after_batches=9, checkpoint_every_steps=3, num_batches=6)
+    assert [name for name in names(tmp_path) if name.startswith("state")] == ["state-3", "state-5", "state-6"]
+
+
 def test_both_kinds_of_averaging_leave_checkpoints_raw(nmt, toy, tmp_path):
     def mean(*steps):
         return {name: np.mean([weights(tmp_path, step)[name] for step in steps], 0) for name in weights(tmp_path)}
@@ -202,6 +207,9 @@ def test_fine_tuning_takes_the_model_but_never_imports_its_tickers(nmt, toy, tra
     assert nmt("train", *as_flags(flags))[0] == 0
     assert metrics(tmp_path / "tuned", "Train/loss")[1] < 0.2
     assert metrics(tmp_path / "tuned", "Dev/loss").keys() == {2}  # On pairs split off the corpus.
+    downloaded.rename(tmp_path / "moved")
+    assert nmt("train", *as_flags(flags | {"num_batches": 3, "reset_horizon": True}))[0] == 0
+    assert status(tmp_path / "tuned")["step"] == 3
 
 
 def test_a_log_is_plain_and_a_terminal_gets_a_bar(toy, tmp_path):

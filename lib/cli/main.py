@@ -1,7 +1,6 @@
 """The `nmt` command: finds the subcommand, and turns how it ended into an exit status."""
 
 import importlib
-import os
 import signal
 import sys
 import time
@@ -9,7 +8,7 @@ import traceback
 from typing import NoReturn
 
 from .. import __version__
-from ..console import log_to_console
+from ..console import discard, log_to_console
 from ..distributed.ranks import Ranks, connect, launch
 from ..errors import EXIT_FAILED, EXIT_RESUMABLE, TickmtError, UsageError, unknown
 
@@ -54,8 +53,8 @@ def run(argv: list[str]) -> int:
         sys.stdout.flush()
         return status
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the exit would flush again.
-        return _end_all(ranks, 0)
+        discard(sys.stdout)
+        return _end_all(ranks, EXIT_FAILED if command == "train" else 0)
     except KeyboardInterrupt:
         return _fail(ranks, "nmt: interrupted\n", EXIT_RESUMABLE if command == "train" else 128 + signal.SIGINT)
     except TickmtError as error:

@@ -20,7 +20,7 @@ import numpy as np
 
 from ..console import log, progress_bar
 from ..errors import UsageError
-from ..files import PARTIAL, file_digest, fingerprint, locked, open_input, sync, write_text, writing
+from ..files import PARTIAL, file_digest, fingerprint, locked, sync, write_text, writing
 from ..hardware import usable_cores
 from . import text
 from .ragged import Array, Ragged
@@ -104,8 +104,8 @@ def text_hashes(sides: Sequence[Sequence[str]]) -> Array:
 def open_corpus(source: TextCorpus, cache_dir: str = "") -> Corpus:
     """The corpus from the cache, which is first filled if files or vocabularies are new to it."""
     for path in source.paths:
+        text.check_readable(path)
         if not Path(path).is_file():
-            open_input(path).close()
             raise UsageError(f"{path} is not a regular file; a corpus is read more than once")
     with ThreadPoolExecutor() as pool:
         digests = list(pool.map(file_digest, source.paths))

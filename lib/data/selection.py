@@ -16,6 +16,7 @@ from .ragged import Array
 
 _CHUNK = 1 << 18
 _LOW_COVERAGE = 0.9
+_MAX_HELD_OUT_LENGTH = 1000
 
 
 @dataclass(frozen=True)
@@ -78,14 +79,14 @@ def _faults(lengths: Array, filters: Filters) -> dict[str, Array]:
     }
 
 
-def _hold_out(corpus: Corpus, filters: Filters) -> Array:
-    """The sound examples with the lowest hashes: a sample that does not move with the seed."""
+def _hold_out(corpus: Corpus, count: int) -> Array:
+    """The examples with the lowest hashes: a sample that moves with neither the seed nor the run's filters."""
     chosen, distinct = np.zeros(0, np.int64), 0
     for index, lengths in _chunks(corpus):
-        pool = np.concatenate([chosen, index[~np.any(list(_faults(lengths, filters).values()), axis=0)]])
+        pool = np.concatenate([chosen, index[((lengths > 0) & (lengths <= _MAX_HELD_OUT_LENGTH)).all(axis=0)]])
         firsts = np.unique(corpus.hashes[pool], return_index=True)[1]
         distinct += len(firsts) - len(chosen)
-        chosen = pool[firsts[: filters.hold_out]]
+        chosen = pool[firsts[:count]]
     return np.sort(chosen[: distinct // 20])
 
 
@@ -100,7 +101,7 @@ def _text_of(corpus: Corpus, chosen: Array) -> list[list[str]]:
 
 
 def _fill(folder: Path, corpus: Corpus, filters: Filters) -> dict[str, Any]:
-    chosen = _hold_out(corpus, filters) if filters.hold_out else np.zeros(0, np.int64)
+    chosen = _hold_out(corpus, filters.hold_out) if filters.hold_out else np.zeros(0, np.int64)
     if filters.drop_duplicates:
         is_repeat = np.ones(len(corpus), bool)
         is_repeat[np.unique(corpus.hashes, return_index=True)[1]] = False

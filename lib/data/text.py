@@ -10,7 +10,7 @@ import unicodedata
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -115,20 +115,24 @@ def read_whole(paths: Sequence[str]) -> list[list[str]]:
 def check_readable(*paths: str) -> None:
     """Refuses missing or misaligned files before any slow work. Pipes can be read only once, and are passed over."""
     for path in paths:
-        if path != STANDARD_INPUT and not Path(path).is_fifo():
-            open_input(path).close()
+        with suppress(OSError):
+            if path == STANDARD_INPUT or Path(path).is_fifo():
+                continue
+        open_input(path).close()
     if len(paths) > 1 and all(Path(path).is_file() for path in paths):
         deque(aligned_blocks(paths), maxlen=0)
 
 
 def _misaligned(paths: Sequence[str], counts: list[int]) -> UsageError:
-    for path in filter(
-        lambda path: Path(path).is_file(), paths
-    ):  # A UTF-16 file miscounts, and that is the cause to name.
-        _tidy_block(next(raw_blocks(path), [])[:1], path, 1)
+    note = ""
+    for path, count in zip(paths, counts):
+        if Path(path).is_file():
+            _tidy_block(next(raw_blocks(path), [])[:1], path, 1)  # UTF-16 miscounts, and that is the cause to name.
+            note = " (blank lines at the end do not count)" if sum(map(len, raw_blocks(path))) > count else note
     other = next(index for index, count in enumerate(counts) if count != counts[0])
     return UsageError(
-        f"{paths[other]} has {counts[other]} lines but {paths[0]} has {counts[0]}; the files must align line by line"
+        f"{paths[other]} has {counts[other]} lines but {paths[0]} has {counts[0]}{note}; "
+        "the files must align line by line"
     )
 
 

@@ -2,8 +2,9 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from ..errors import TickmtError, UsageError, missing_extra
@@ -59,6 +60,11 @@ class Ranks:
         """Ends every rank."""
         raise SystemExit(status)
 
+    @contextmanager
+    def all_cores(self) -> Iterator[None]:
+        """Lends this rank the cores of those that are waiting for it."""
+        yield
+
     def on_master(self, function: Callable[[], T]) -> T:
         """Calls `function` on rank 0, and gives every rank its result or its refusal."""
         outcome: Any = None
@@ -98,15 +104,22 @@ class MpiRanks(Ranks):
                 "the launcher and mpi4py must come from the same MPI library"
             )
         host = self.world.Split_type(MPI.COMM_TYPE_SHARED)
-        self.local_rank, self.local_size = host.rank, host.size
-        self._take_share_of_cores(host.allgather(usable_cores()))
+        # A launcher may have given each rank its own GPUs or cores. Only ranks that see the same ones divide them.
+        gpus = host.rank if "SLURM_GPUS_PER_TASK" in os.environ else os.environ.get("CUDA_VISIBLE_DEVICES")
+        self.local_rank, self.local_size = _place_among_rivals(host, gpus)
+        self._cores = self._share = usable_cores()
+        place, rivals = _place_among_rivals(host, self._cores)
+        if count := len(self._cores) // rivals:
+            self._share = self._cores[place * count : (place + 1) * count]
+        _use_cores(self._share)
 
-    def _take_share_of_cores(self, cores_by_rank: list[list[int]]) -> None:
-        cores = cores_by_rank[self.local_rank]
-        rivals = [rank for rank, theirs in enumerate(cores_by_rank) if theirs == cores]
-        if len(rivals) <= len(cores) and hasattr(os, "sched_setaffinity"):
-            count, place = len(cores) // len(rivals), rivals.index(self.local_rank)
-            os.sched_setaffinity(0, cores[place * count : (place + 1) * count])
+    @contextmanager
+    def all_cores(self) -> Iterator[None]:
+        _use_cores(self._cores)
+        try:
+            yield
+        finally:
+            _use_cores(self._share)
 
     def broadcast(self, value: T) -> T:
         from mpi4py.util import pkl5  # Not limited to 2 GiB, which a large model's state exceeds.
@@ -126,6 +139,16 @@ class MpiRanks(Ranks):
     def abort(self, status: int) -> NoReturn:
         self.world.Abort(status)
         raise SystemExit(status)
+
+
+def _place_among_rivals(host: Any, resource: object) -> tuple[int, int]:
+    rivals = [rank for rank, theirs in enumerate(host.allgather(resource)) if theirs == resource]
+    return rivals.index(host.rank), len(rivals)
+
+
+def _use_cores(cores: list[int]) -> None:
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, cores)
 
 
 def connect() -> Ranks:

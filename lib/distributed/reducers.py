@@ -21,6 +21,7 @@ class Reducer:
     """A single process has nothing to add."""
 
     name = "dummy"
+    has_nccl = False
 
     def sum(self, gradients: Tensors, counters: Tensors) -> tuple[Tensors, Tensors]:
         """Both, summed over all ranks."""
@@ -60,6 +61,7 @@ class HorovodReducer(MpiReducer):
         super().__init__(ranks)
         self.hvd, self.compress = import_horovod(), compress
         self.hvd.init(comm=ranks.world)
+        self.has_nccl = bool(self.hvd.nccl_built())
 
     def _sum(self, *sums: Tensors) -> Any:
         gradients, counters = sums

@@ -46,7 +46,10 @@ def parse_flags(record: type, argv: Sequence[str], command: str, about: str | No
         text = field.metadata["about"] + (f" [{shown}]" if shown else "")
         flag = f"--{schema.dashed(name)}"
         parser.add_argument(flag, default=argparse.SUPPRESS, help=text.replace("%", "%%"), **options)
-    given, rest = parser.parse_known_args([_respell(word) for word in argv])
+    try:
+        given, rest = parser.parse_known_args([_respell(word) for word in argv])
+    except flags.Error as error:  # From absl's own --flagfile.
+        raise UsageError(str(error)) from None
     if rest and not rest[0].startswith("--"):
         raise UsageError(f"unexpected argument {rest[0]!r}; see nmt {command} --help")
     strays = {word[2:].partition("=")[0]: None for word in rest[:1]}
@@ -124,7 +127,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path}{line}: {error.problem}") from None
     except yaml.reader.ReaderError as error:
         raise UsageError(f"{path} is not UTF-8 text (byte {error.position}); save it as UTF-8") from None
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:
         raise UsageError(f"{path}: {error}") from None
     if not isinstance(values, dict):
         raise UsageError(f"{path} must hold lines of the form `setting: value`")

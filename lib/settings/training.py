@@ -138,7 +138,7 @@ class SaveSettings:
     pre_init_model_checkpoint: str = setting("", "Weights to start from, when the folder is new.")
     pre_init_state_checkpoint: str = setting("", "Optimizer state and step to start from, likewise.")
     pre_init_partial: bool = setting(False, "Take those starting weights that fit, and list the others.")
-    average_checkpoints: int = setting(1, "At the end, model-latest is the mean of this many.", least=1)
+    average_checkpoints: int = setting(1, "At the end, model-latest is the mean of this many.", least=1, below=1000)
     avg_checkpoint_every: int = setting(0, "Every so many interval checkpoints, go on from their mean.")
     avg_last_checkpoints: int = setting(0, "How many enter that mean, if not avg-checkpoint-every.")
 
@@ -215,6 +215,14 @@ _OPTIMIZER_DEFAULTS: dict[str, dict[str, float]] = {
     "muon": {"beta2": 0.98, "weight_decay": 0.01, "momentum": 0.95},
     "rms_prop": {"epsilon": 1e-10},
 }
+_ADAMS = ("adam", "lazy_adam", "adamw", "muon")
+_OPTION_USERS = {
+    "beta1": _ADAMS,
+    "beta2": _ADAMS,
+    "epsilon": (*_ADAMS, "rms_prop"),
+    "momentum": ("sgd", "rms_prop", "muon"),
+    "decay": ("rms_prop",),
+}
 _NO_EFFECT = "had no effect with the original's models"
 
 
@@ -255,6 +263,9 @@ class Settings(
             "avg-last-checkpoints needs --avg-checkpoint-every": (
                 self.avg_last_checkpoints and not self.avg_checkpoint_every
             ),
+            "averaging checkpoints needs --checkpoint-every-steps": (
+                (self.avg_checkpoint_every or self.average_checkpoints > 1) and not self.checkpoint_every_steps
+            ),
             "pre-init-state-checkpoint needs --pre-init-model-checkpoint": (
                 self.pre_init_state_checkpoint and not self.pre_init_model_checkpoint
             ),
@@ -267,6 +278,12 @@ class Settings(
     def optimizer_options(self) -> OptimizerOptions:
         given = schema.check(OptimizerOptions, self.optimizer_opts, "optimizer option")
         return OptimizerOptions(**{**_OPTIMIZER_DEFAULTS.get(self.optimizer, {}), **given})
+
+    @property
+    def idle_optimizer_options(self) -> list[str]:
+        return [
+            name for name, users in _OPTION_USERS.items() if name in self.optimizer_opts and self.optimizer not in users
+        ]
 
     @property
     def has_limit(self) -> bool:

@@ -199,18 +199,22 @@ class Checkpoints:
     def write_weights(self, name: str | int, weights: Arrays, **label: Any) -> None:
         write_arrays(self.model(name), weights, self.label | label)
 
-    def write(self, step: int, snapshot: Snapshot, needs: list[int]) -> None:
+    def write(self, step: int, snapshot: Snapshot, needs: list[int], is_passing: bool = False) -> None:
         """The state goes first, so weights without one were not left by a crash. It `needs` those steps kept."""
         progress = np.frombuffer(json.dumps(snapshot.progress).encode(), np.uint8)
-        write_arrays(self.state(step), snapshot.state | {"progress": progress}, self.label | {"needs": needs})
+        label = self.label | {"needs": needs, "passing": is_passing}
+        write_arrays(self.state(step), snapshot.state | {"progress": progress}, label)
         self.write_weights(step, snapshot.weights, step=step)
 
     def prune(self, keep: int) -> None:
-        kept = [step for step in self.steps() if self.is_ours(self.state(step))][-keep:]
-        needed = {need for step in kept for need in read_label(self.state(step))["needs"]}
+        """Keeps the newest, the last `keep` lasting ones (0 for all of them), and whatever those need."""
+        labels = {step: read_label(self.state(step)) for step in self.steps() if self.is_ours(self.state(step))}
+        passing = {step for step, label in labels.items() if label.get("passing")}
+        kept = [*sorted(labels.keys() - passing)[-keep:], max(labels)]
+        needed = {*kept, *(need for step in kept for need in labels[step]["needs"])}
         for prefix in ("model", "state"):
             for step, path in self.numbered(prefix).items():
-                if step < kept[0] and step not in needed and self.is_ours(path):
+                if (step in passing or (keep and step < kept[0])) and step not in needed and self.is_ours(path):
                     path.unlink()
 
     def in_background(self, work: Callable[[], None]) -> None:

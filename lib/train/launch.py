@@ -31,7 +31,7 @@ from .step import Step
 from .tickers import stoppers
 from .tickers.base import Ticker
 from .tickers.decay import DecayLearningRate
-from .tickers.dev import DevLossTicker, FinalTest, Measure
+from .tickers.dev import DevLossTicker, DevTicker, FinalTest, Measure
 from .tickers.progress import Profiler, Progress, TimeTicker
 from .tickers.saveload import AverageCheckpoints, BestWeights, SaveLoad
 from .tickers.summary import Summary, WandbTicker
@@ -49,6 +49,8 @@ def build_run(
         raise UsageError(f"rank {devices.index(False)} has no usable GPU, but others do; see mpirun nmt doctor")
     optimizer = Optimizer(settings.optimizer, settings.optimizer_options, problem.weights)
     reducer = choose_reducer(settings, ranks)
+    if hardware.is_gpu and ranks.size > 1 and not reducer.has_nccl:
+        log.warning("Gradients go through the host's memory, which is slow; run make horovod HOROVOD=nccl")
     size = sum(weight.shape.num_elements() for weight in problem.weights.values())
     log.info("%s weights on %s; %d rank(s) through %s", f"{size:,}", hardware, ranks.size, reducer.name)
     step = Step(problem, optimizer, hardware, reducer, averages=bool(settings.moving_average))
@@ -56,14 +58,17 @@ def build_run(
 
 
 def add_tickers(run: Run, plan: Plan, own: Sequence[Ticker], test_measures: Sequence[Measure], started: float) -> None:
-    """Surrounds the task's and the user's `own` tickers with the standard ones. The order matters."""
+    """Surrounds the task's and the user's `own` tickers with the standard ones.
+
+    A checkpoint may be taken just before a dev run, so only tickers that also look when a run starts come later.
+    """
     s, is_master = run.settings, run.ranks.is_master
     scorer = Scorer(run.step.problem, run.step.hardware, run.ranks, s.dev_batch_len)
 
     def loss(run: Run, part: Any) -> dict[str, float]:
         return scorer.summary(part.batch)
 
-    def before_dev_runs() -> Iterator[Ticker]:
+    def in_order() -> Iterator[Ticker]:
         yield stoppers.SignalStopper()
         yield stoppers.NonFiniteGuard(limit=30 if run.step.hardware.precision == "float16" else 8)
         if is_master:
@@ -72,28 +77,28 @@ def add_tickers(run: Run, plan: Plan, own: Sequence[Ticker], test_measures: Sequ
                 yield WandbTicker(s.wandb_project, schema.dump(s))
             if s.profile:
                 yield Profiler(s.profile_level)
-        if plan.dev_sets:
-            yield DevLossTicker(loss, plan.dev_sets, s.score_dev_every, s.score_dev_initial)
-
-    def after_dev_runs() -> Iterator[Ticker]:
+        if is_master and plan.best_metric:
+            yield BestWeights(plan.best_metric, s.keep_best)
         if s.decay_after_batches and plan.decay_metric:
             yield DecayLearningRate(plan.decay_metric, s.decay_after_batches, s.decay_factor, not s.rollback_off)
         if every := s.avg_checkpoint_every:
             yield AverageCheckpoints(s.checkpoint_every_steps, every, s.avg_last_checkpoints or every)
+        yield from (ticker for ticker in own if not isinstance(ticker, DevTicker))
+        if plan.dev_sets:
+            yield DevLossTicker(loss, plan.dev_sets, s.score_dev_every, s.score_dev_initial)
+        yield from (ticker for ticker in own if isinstance(ticker, DevTicker))
         yield stoppers.GlobalStepStopper()
         yield stoppers.LearningRateStopper(s.learning_rate_stop_value, s.decay_min_steps)
         if s.patience and plan.best_metric:
             yield stoppers.PatienceStopper(plan.best_metric, s.patience)
         if s.time_limit_minutes:
             yield stoppers.TimeLimitStopper(started + 60 * s.time_limit_minutes)
-        if is_master and plan.best_metric:
-            yield BestWeights(plan.best_metric, s.keep_best)
         if is_master:
             yield SaveLoad(s)
         if plan.test_set:
             yield FinalTest([loss, *test_measures], plan.test_set)
 
-    run.tickers = [*before_dev_runs(), *own, *after_dev_runs()]
+    run.tickers = list(in_order())
 
 
 def restore(run: Run, plan: Plan) -> None:

@@ -54,5 +54,5 @@ def _import_class(name: str) -> Any:
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
         return getattr(module, member)
-    except (ImportError, AttributeError, OSError, ValueError) as error:
+    except (ImportError, AttributeError, OSError, SyntaxError, ValueError) as error:
         raise UsageError(f"cannot load {name}: {error}") from None

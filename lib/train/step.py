@@ -4,9 +4,10 @@ Gradients and update are two functions because Horovod's operations cannot be co
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, SupportsFloat
 
 import tensorflow as tf
 
@@ -21,6 +22,17 @@ from .problem import SIDE_SPEC, Problem
 
 Sums = tuple[Tensors, Tensors]  # Gradients and counters.
 _SCALE_GROWTH = 2 ** (1 / 1000)  # The float16 loss scale doubles over this many sound updates.
+
+
+@dataclass(frozen=True)
+class _Pending:
+    """A result that may still be on its way from the device."""
+
+    copy: Future[Any]
+    place: int
+
+    def __float__(self) -> float:
+        return float(self.copy.result()[self.place])
 
 
 class Step:
@@ -44,7 +56,9 @@ class Step:
         self._add = self._compile(lambda parts: tf.nest.map_structure(lambda *terms: tf.add_n(terms), *parts))
         self._apply = self._compile(self._update)
 
-    def __call__(self, batches: Sequence[Sequence[tuple[Side, ...]]], rate: float, average_rate: float) -> Tensors:
+    def __call__(
+        self, batches: Sequence[Sequence[tuple[Side, ...]]], rate: float, average_rate: float
+    ) -> dict[str, SupportsFloat]:
         """One update from this rank's batches, each in its lanes' parts. Does not wait for a GPU."""
         sums: list[Sums] = []
         for parts in batches:
@@ -52,7 +66,10 @@ class Step:
             sums = [self._add(sums)] if len(sums) > 1 else sums
         if not sums:
             sums = [tf.nest.map_structure(lambda x: tf.zeros(x.shape), self._compiled.structured_outputs)]
-        return self._apply(self.reducer.sum(*sums.pop()), tf.constant(rate), tf.constant(average_rate))
+        results = self._apply(self.reducer.sum(*sums.pop()), tf.constant(rate), tf.constant(average_rate))
+        # A copy from a GPU waits for all work queued before it, so it must begin before the next update does.
+        copy = self._lanes.submit(results.numpy)
+        return {name: _Pending(copy, index) for index, name in enumerate(self._result_names)}
 
     def gradients(self, sides: tuple[Side, ...]) -> Sums:
         return self._compiled(tf.nest.map_structure(tf.constant, sides))
@@ -87,7 +104,7 @@ class Step:
         }
         return {name: slope / scale for name, slope in gradients.items()} if is_scaled else gradients, counters
 
-    def _update(self, sums: Sums, rate: tf.Tensor, average_rate: tf.Tensor) -> Tensors:
+    def _update(self, sums: Sums, rate: tf.Tensor, average_rate: tf.Tensor) -> tf.Tensor:
         (gradients, counters), options = sums, self.optimizer.options
         factor = 1 / self.problem.divisor(counters["tokens"])
         norm = tf.linalg.global_norm(list(gradients.values())) * factor
@@ -107,8 +124,17 @@ class Step:
             for name, average in self.average.items():
                 average.assign_add(average_rate * (self.weights[name] - average), read_value=False)
 
-        tf.cond(is_sound, apply, lambda: None)
+        if self.hardware.compile == "step":  # A branch would make the host wait for the GPU.
+            changed = [*self.optimizer.weights.values(), *self.optimizer.state.values(), *self.average.values()]
+            before = list(map(tf.identity, changed))
+            apply()
+            for variable, old in zip(changed, before):
+                variable.assign(tf.where(is_sound, variable, old), read_value=False)
+        else:
+            tf.cond(is_sound, apply, lambda: None)
         if self.hardware.precision == "float16":
             self.loss_scale.assign(self.loss_scale * tf.where(is_sound, _SCALE_GROWTH, 0.5))
         means = {name: total / counters["tokens"] for name, total in counters.items() if name != "tokens"}
-        return means | {"GradientNorm": norm, "skipped": tf.cast(~is_sound, tf.float32)}
+        results = means | {"GradientNorm": norm, "skipped": tf.cast(~is_sound, tf.float32)}
+        self._result_names = list(results)
+        return tf.stack(list(results.values()))

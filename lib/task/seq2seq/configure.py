@@ -28,7 +28,7 @@ def configure(given: Mapping[str, Any]) -> Settings:
     if values.get("config"):
         values = schema.merge(_read_config(values["config"]), values)
     if values.get("init_from"):
-        values = schema.merge(_inherit(RunFolder(values["init_from"])), values)
+        values = schema.merge(_inherit(parent_of(values.get("folder", ""), values["init_from"])), values)
     elif not values.get("hp"):
         log.info("No hp was given, so the run starts from the preset %r", PRESET)
         values = schema.merge(_read_config(PRESET), values)
@@ -37,6 +37,8 @@ def configure(given: Mapping[str, Any]) -> Settings:
     load_problem_options(settings.problem, settings.problem_opts)
     for name in idle_settings(settings):
         log.info("--%s has no effect with the batch maker %s", schema.dashed(name), settings.batch_maker)
+    for name in settings.idle_optimizer_options:
+        log.info("%s has no effect with the optimizer %s", name, settings.optimizer)
     return settings
 
 
@@ -49,6 +51,12 @@ def _read_config(name: str) -> dict[str, Any]:
         return schema.check(Settings, values)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
+
+
+def parent_of(folder: str, init_from: str) -> RunFolder:
+    """Once a fine-tuning run has a checkpoint, it inherits from itself, and no longer needs the other."""
+    own = RunFolder(folder)
+    return own if folder and own.checkpoints.steps() else RunFolder(init_from)
 
 
 def _inherit(folder: RunFolder) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from .metrics import score_translations
 class TranslateTicker(DevTicker):
     """BLEU and chrF."""
 
+    is_slow = True
+
 
 class TranslationMeasure:
     """Translates a set, keeps the output, and scores it against the reference text as it was read."""

@@ -17,6 +17,7 @@ from ...train.folder import RunFolder
 from ...train.plan import Plan, user_tickers
 from ...train.run import Ending, Run
 from ...train.schedule import Schedule
+from .configure import parent_of
 from .corpora import dump_batches, prepare
 from .hp import load_problem_options
 from .spec import ModelSpec
@@ -31,7 +32,8 @@ def train(settings: Settings, ranks: Ranks) -> Ending:
         def settle() -> tuple[ModelSpec, Plan]:
             nonlocal stream
             require(settings, "folder")
-            prepared = prepare(settings)
+            with ranks.all_cores():
+                prepared = prepare(settings)
             spec, stream = prepared.spec, prepared.stream
             stack.enter_context(folder.claim(spec.identity))
             prepared.plan.origin = _origin(settings, spec, prepared.plan, folder)
@@ -58,7 +60,7 @@ def train(settings: Settings, ranks: Ranks) -> Ending:
 
 def _first_length(settings: Settings) -> int:
     """A model tuned on short sentences can still translate the long ones that it first learnt from."""
-    return int(RunFolder(settings.init_from).read_config()[1]["typical_length"])
+    return int(parent_of(settings.folder, settings.init_from).read_config()[1]["typical_length"])
 
 
 def _origin(settings: Settings, spec: ModelSpec, plan: Plan, folder: RunFolder) -> Snapshot | Start | None:

@@ -57,6 +57,12 @@ class Ticker:
     def after_decisions(self, run: "Run") -> None:
         """Once the ranks have agreed on `run.ending` and `run.wants_checkpoint`."""
 
+    def before_slow_work(self, run: "Run") -> None:
+        """Before work that a signal cannot interrupt, such as translating the dev sets."""
+
+    def before_checkpoint(self, run: "Run") -> None:
+        """On rank 0, just before the tickers' state is saved."""
+
     def on_finished(self, run: "Run") -> None:
         """At the end of the launch, whether the run is finished or interrupted."""
 
@@ -64,7 +70,7 @@ class Ticker:
         """Last of all, also after a failure."""
 
     def needed_checkpoints(self) -> Iterable[int]:
-        """Steps that must not be pruned."""
+        """Steps that must not be pruned. If the present one is among them, it is saved."""
         return ()
 
     @property

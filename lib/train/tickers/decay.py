@@ -22,7 +22,6 @@ class DecayLearningRate(MetricWatcher):
     def after_score(self, run: Run, is_best: bool) -> None:
         if is_best:
             self.best_step = run.clock.step if self.rolls_back else None
-            run.wants_checkpoint |= self.rolls_back
         elif round(self.wait.count(run.clock) - self.wait.count(Clock._make(self.waiting_since)), 9) >= 1:
             run.rate_scale /= self.factor
             self.must_roll_back = self.rolls_back

@@ -28,13 +28,15 @@ class DevTicker(Ticker):
     interval: Span
     initially: bool
     last_step: int = saved(-1)
+    is_slow = False
 
     def on_started(self, run: Run) -> None:
         if self.initially and self.last_step < 0:
             self._run(run, is_scheduled=True)
+        self.after_train_batch(run)  # The last launch may have died in this dev run.
 
     def after_train_batch(self, run: Run) -> None:
-        if run.is_due(self.interval):
+        if run.is_due(self.interval) and self.last_step != run.clock.step:
             self._run(run, is_scheduled=True)
 
     def after_decisions(self, run: Run) -> None:
@@ -42,6 +44,8 @@ class DevTicker(Ticker):
             self._run(run, is_scheduled=False)
 
     def _run(self, run: Run, is_scheduled: bool) -> None:
+        if self.is_slow and run.clock.step:
+            run.notify("before_slow_work")
         self.last_step = run.clock.step
         with run.step.using():
             scores = _measure(run, self.measure, self.sets)

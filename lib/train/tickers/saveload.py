@@ -15,16 +15,25 @@ from ..resume import take_snapshot, weights_to_use
 from ..run import Run
 from .base import DevRun, Metric, Ticker, saved
 
+_MAX_AVERAGED = 1000
+
+
+def _needs(run: Run) -> list[int]:
+    return sorted({need for ticker in run.tickers for need in ticker.needed_checkpoints()})
+
 
 @dataclass
 class SaveLoad(Ticker):
     """Saves at each interval, when a ticker asks, and at every stop. Training waits only for a copy in memory.
 
+    It also writes passing checkpoints, which go once nothing needs them: before slow work, and for a rollback.
     It runs on rank 0, after the tickers whose state it saves.
     """
 
     settings: SaveSettings
+    interval_steps: list[int] = saved([])  # Only these are averaged, so that interruptions change nothing.
     saved_at: float = field(default_factory=time.monotonic)
+    saved_step: int | None = None
 
     def after_train_batch(self, run: Run) -> None:
         run.folder.checkpoints.wait(allowed=math.inf)
@@ -32,31 +41,44 @@ class SaveLoad(Ticker):
         is_overdue = bool(minutes) and time.monotonic() - self.saved_at >= 60 * minutes
         run.wants_checkpoint |= is_overdue or run.is_due(self.settings.checkpoint_every_steps)
 
+    def before_slow_work(self, run: Run) -> None:
+        if self.saved_step != run.clock.step and not run.folder.checkpoints.model(run.clock.step).exists():
+            self._save(run, is_passing=True)
+
     def after_decisions(self, run: Run) -> None:
-        if not (run.wants_checkpoint or run.ending):
-            return
-        checkpoints, step, snapshot = run.folder.checkpoints, run.clock.step, take_snapshot(run)
-        needs = sorted({need for ticker in run.tickers for need in ticker.needed_checkpoints()})
-        keep = self.settings.keep_checkpoints_max
-        self.saved_at = time.monotonic()
+        if run.wants_checkpoint or run.ending:
+            self._save(run, is_passing=False)
+        elif run.clock.step in _needs(run):
+            self.before_slow_work(run)
+
+    def _save(self, run: Run, is_passing: bool) -> None:
+        checkpoints, step = run.folder.checkpoints, run.clock.step
+        if run.is_due(self.settings.checkpoint_every_steps):
+            self.interval_steps, is_passing = sorted({*self.interval_steps, step})[-_MAX_AVERAGED:], False
+        run.notify("before_checkpoint")
+        snapshot, needs = take_snapshot(run), _needs(run)
+        self.saved_at, self.saved_step = time.monotonic(), step
 
         def write() -> None:
-            checkpoints.write(step, snapshot, needs)
+            checkpoints.write(step, snapshot, needs, is_passing)
             checkpoints.write_weights("latest", weights_to_use(snapshot), step=step)
-            if keep:
-                checkpoints.prune(max(keep, self.settings.average_checkpoints))
+            checkpoints.prune(self.settings.keep_checkpoints_max)
 
         checkpoints.in_background(write)
 
+    def needed_checkpoints(self) -> Iterable[int]:
+        count = self.settings.average_checkpoints
+        return self.interval_steps[-count:] if count > 1 else ()
+
     def on_finished(self, run: Run) -> None:
-        checkpoints = run.folder.checkpoints
+        checkpoints, step = run.folder.checkpoints, run.clock.step
         checkpoints.wait()
-        log.info("Saved %s", checkpoints.model(run.clock.step))
+        log.info("Saved %s", checkpoints.model(step))
         if run.is_finished:
-            checkpoints.write_weights("final", values_of(run.step.weights), step=run.clock.step)
-            if self.settings.average_checkpoints > 1:
-                steps = checkpoints.steps()[-self.settings.average_checkpoints :]
-                checkpoints.write_weights("latest", checkpoints.mean(steps), step=run.clock.step, mean_of=steps)
+            checkpoints.write_weights("final", values_of(run.step.weights), step=step)
+            if (count := self.settings.average_checkpoints) > 1:
+                steps = sorted({*self.interval_steps, step} & {*checkpoints.steps()})[-count:]
+                checkpoints.write_weights("latest", checkpoints.mean(steps), step=step, mean_of=steps)
                 log.info("model-latest.npz is the mean of steps %s", steps)
 
     def close(self, run: Run) -> None:
@@ -69,6 +91,13 @@ class BestWeights(Ticker):
 
     metric: Metric
     keep: int
+
+    def on_started(self, run: Run) -> None:
+        """Weights that were best by another measure cannot compete, but must not be lost."""
+        checkpoints = run.folder.checkpoints
+        if (best := checkpoints.model("best")).exists() and self._score(checkpoints, best) is None:
+            former = best.rename(checkpoints.model(f"former-best-{read_label(best).get('step')}"))
+            log.warning("The metric or its dev set has changed; the best weights so far are now %s", former)
 
     def after_dev_run(self, run: Run, dev: DevRun) -> None:
         if (score := dev.scores.get(self.metric.tag)) is None:

@@ -12,7 +12,7 @@ from ...settings.span import Span
 from ..run import Run
 from .base import MetricWatcher, Ticker, saved
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 
 
 class Stopper(Ticker):
@@ -83,7 +83,9 @@ class SignalStopper(Stopper):
 
     def on_started(self, run: Run) -> None:
         if threading.current_thread() is threading.main_thread():
-            self._handlers = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
+            is_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+            numbers = [number for number in STOP_SIGNALS if not (is_nohup and number == signal.SIGHUP)]
+            self._handlers = {number: signal.signal(number, self._note) for number in numbers}
 
     def _note(self, number: int, frame: object) -> None:
         if number == signal.SIGINT and self.received == "SIGINT":

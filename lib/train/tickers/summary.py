@@ -58,10 +58,9 @@ class Summary(Ticker):
             with writing(run.folder.path):
                 self._event(run.clock.step, summary=summary_pb2.Summary(value=values))
 
-    def after_decisions(self, run: Run) -> None:
-        if run.wants_checkpoint or run.ending:
-            with writing(run.folder.path):
-                sync(self._files[0])
+    def before_checkpoint(self, run: Run) -> None:
+        with writing(run.folder.path):
+            sync(self._files[0])
 
     def close(self, run: Run) -> None:
         with writing(run.folder.path):
