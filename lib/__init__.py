@@ -2,9 +2,26 @@
 
 __version__ = "0.1.0"
 
+# The function `train` hides the subpackage of that name, so reach into that with `from tickmt.train... import`.
+from .api import average, export, import_model, mkvoc, train
 from .errors import TickmtError, UsageError
+from .task.seq2seq.decoder import Translation
 from .task.seq2seq.translator import Translator
 from .train.run import Run
 from .train.tickers.base import DevRun, Ticker, saved
 
-__all__ = ["DevRun", "Run", "Ticker", "TickmtError", "Translator", "UsageError", "saved"]
+__all__ = [
+    "DevRun",
+    "Run",
+    "Ticker",
+    "TickmtError",
+    "Translation",
+    "Translator",
+    "UsageError",
+    "average",
+    "export",
+    "import_model",
+    "mkvoc",
+    "saved",
+    "train",
+]

@@ -29,6 +29,11 @@ def read_small(path: str | Path, limit: int) -> bytes:
     return data
 
 
+def refuse_overwriting(output: str, *inputs: str) -> None:
+    if Path(output).is_file() and any(Path(path).exists() and Path(path).samefile(output) for path in inputs):
+        raise UsageError(f"{output} is also an input; write to another file")
+
+
 @contextmanager
 def writing(path: str | Path) -> Iterator[None]:
     """Names `path` in any error of the system, such as a full disk."""

@@ -38,7 +38,7 @@ def usable_cores() -> list[int]:
 
 def start(settings: HardwareSettings, local_rank: int = 0, local_size: int = 1) -> Hardware:
     """Call this before anything imports TensorFlow: most of these choices cannot be made later."""
-    wanted = _wanted_gpus(settings.device)
+    wanted = wanted_gpus(settings.device)
     _keep_freed_memory()
     tf, gpus = _import_tensorflow()
     if wanted and max(wanted) >= len(gpus):
@@ -86,7 +86,7 @@ def memory_advice(setting: str) -> Iterator[None]:
         raise TickmtError(f"out of memory; lower {setting}") from None
 
 
-def _wanted_gpus(device: str) -> list[int] | None:
+def wanted_gpus(device: str) -> list[int] | None:
     if not device:
         return None
     names = [name.strip("'\" ") for name in device.lower().strip("[] ").split(",")]

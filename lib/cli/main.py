@@ -20,6 +20,7 @@ COMMANDS = {
     "score": "Give each pair's log-probability",
     "evaluate": "Score a model on a test set",
     "average": "Average a run's last checkpoints",
+    "export": "Write a model for CTranslate2 or TensorFlow Serving",
     "import": "Make a run folder from another program's model",
     "doctor": "Show what this installation has",
 }

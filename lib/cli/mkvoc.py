@@ -5,8 +5,8 @@ from pathlib import Path
 from ..data.mkvoc import VocSettings, make_voc
 from ..data.voc import SPECIALS
 from ..distributed.ranks import Ranks
+from ..files import refuse_overwriting
 from ..settings.sources import parse_flags, require
-from .output import refuse_overwriting
 
 
 def main(argv: list[str], ranks: Ranks) -> None:

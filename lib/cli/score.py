@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from ..data.text import check_readable, read_aligned
 from ..distributed.ranks import Ranks
+from ..files import refuse_overwriting
 from ..settings.schema import setting
 from ..settings.sources import parse_flags, require
 from ..task.seq2seq.translator import ModelChoice, Translator
-from .output import STANDARD_OUTPUT, refuse_overwriting, stream
+from .output import STANDARD_OUTPUT, stream
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import pickle
+import re
 import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
@@ -25,6 +26,7 @@ FORMAT_VERSION = 1
 BACKTICK = "`"  # The original's joiner starts the following piece; any other ends the piece before.
 _MAX_FILE_BYTES = 256 << 20
 _SPACE_MARK = "\u2581"
+_LANGUAGE_CODE = re.compile(">>.*?<<")
 
 
 class Voc:
@@ -54,8 +56,14 @@ class Voc:
     def decode(self, ids: Sequence[int], unknown: Sequence[str] | None = None) -> str:
         """`unknown` gives the text of the unknown tokens, in order."""
         stand_ins = iter(unknown) if unknown else repeat(SPECIALS[UNK])
-        tokens = [next(stand_ins) if index == UNK else self.tokens[index] for index in ids if index > EOS]
+        return self._join([next(stand_ins) if index == UNK else self.tokens[index] for index in ids if index > EOS])
+
+    def _join(self, tokens: list[str]) -> str:
         return tidy("".join(tokens)) if self.kind == "char" else self.rejoin(" ".join(tokens))
+
+    def word_numbers(self, ids: Sequence[int], unknown: Sequence[str] | None = None) -> list[int]:
+        """For each token, the word of the decoded text in which it ends."""
+        return [self.decode(ids[: place + 1], unknown).count(" ") for place in range(len(ids))]
 
     def rejoin(self, line: str) -> str:
         """Undoes the subword splitting that the text came with."""
@@ -120,6 +128,44 @@ class SubwordVoc(Voc):
         return SubwordVoc, (self.kind, self.model)
 
 
+class MarianVoc(Voc):
+    """OPUS-MT's: SentencePiece cuts the text, and a separate list numbers the pieces.
+
+    Our special tokens come first. `special_ids` are the places that they had in that list.
+    """
+
+    def __init__(self, model: bytes, words: Sequence[str], special_ids: Sequence[int]) -> None:
+        super().__init__("marian", words)
+        self.model, self.special_ids = model, list(special_ids)
+        self._pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
+
+    @property
+    def original_ids(self) -> list[int]:
+        """For each of our ids, the one that the model's own tokenizer gives."""
+        return self.special_ids + [index for index in range(len(self)) if index not in self.special_ids]
+
+    def split(self, line: str) -> list[str]:
+        code = _LANGUAGE_CODE.match(line)  # Such as >>fr<<, which picks a multilingual model's target.
+        return ([code[0]] if code else []) + self._pieces.encode(line[code.end() if code else 0 :], out_type=str)
+
+    def _join(self, tokens: list[str]) -> str:
+        return tidy(self._pieces.decode_pieces(tokens).replace(_SPACE_MARK, " ").replace("\n", " ")) if tokens else ""
+
+    def is_word_boundary(self, before: int, after: int) -> bool:
+        return self.tokens[after].startswith(_SPACE_MARK)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self._contents())
+
+    def _contents(self) -> dict[str, Any]:
+        model = base64.b64encode(self.model).decode()
+        return {"sentencepiece": model, "words": self.tokens[len(SPECIALS) :], "special_ids": self.special_ids}
+
+    def __reduce__(self) -> Any:
+        return MarianVoc, (self.model, self.tokens[len(SPECIALS) :], self.special_ids)
+
+
 def load_voc(path: str | Path) -> Voc:
     """Opens a vocabulary of ours, or a pickled one of the original."""
     data = read_small(path, _MAX_FILE_BYTES)
@@ -129,6 +175,8 @@ def load_voc(path: str | Path) -> Voc:
         stored = json.loads(data)
         if stored["version"] > FORMAT_VERSION:
             raise UsageError(f"{path} was written by a newer tickmt; upgrade to open it")
+        if stored["type"] == "marian":
+            return MarianVoc(base64.b64decode(stored["sentencepiece"]), stored["words"], stored["special_ids"])
         if "sentencepiece" in stored:
             return SubwordVoc(stored["type"], base64.b64decode(stored["sentencepiece"]))
         return Voc(stored["type"], list(map(str.__str__, stored["words"])), stored["joiner"])

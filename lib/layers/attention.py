@@ -50,19 +50,33 @@ def _mask(visible: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     return tf.where(visible, tf.zeros([], dtype), tf.constant(-3e4 if dtype == tf.float16 else -1e9, dtype))
 
 
-class GridView:
+class _Grid:
+    """Moves tokens into the cells of a grid and back. One gather of head-sized slices both pads and transposes."""
+
+    def __init__(self, grid: tf.Tensor, cells: tf.Tensor, heads: int) -> None:
+        """`grid` [rows, length] names each cell's token, and `cells` [tokens] each token's cell."""
+        self.heads, self.length = heads, tf.shape(grid)[1]
+        head = tf.range(heads)
+        self._to_heads = grid[:, None, :] * heads + head[:, None]
+        row, column = cells[:, None] // self.length, cells[:, None] % self.length
+        self._to_tokens = (row * heads + head) * self.length + column
+
+    def to_heads(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.gather(tf.reshape(x, [-1, x.shape[1] // self.heads]), self._to_heads)
+
+    def to_tokens(self, x: tf.Tensor) -> tf.Tensor:
+        depth = x.shape[3]
+        return tf.reshape(tf.gather(tf.reshape(x, [-1, depth]), self._to_tokens), [-1, self.heads * depth])
+
+
+class GridView(_Grid):
     """Whole sentences, packed into the rows of a grid."""
 
     def __init__(self, side: Side, heads: int) -> None:
-        self.side, self.keys, self.heads = side, side.keys, heads
-        self.length = tf.shape(side.grid)[1]
+        super().__init__(side.grid, side.cells, heads)
+        self.side, self.keys = side, side.keys
         self._examples = tf.gather(side.examples, side.grid)
         self._waves: dict[bytes, tf.Tensor] = {}
-        # One gather of head-sized slices both pads and transposes.
-        head = tf.range(heads)
-        self._to_heads = side.grid[:, None, :] * heads + head[:, None]
-        row, column = side.cells[:, None] // self.length, side.cells[:, None] % self.length
-        self._to_tokens = (row * heads + head) * self.length + column
 
     def waves(self, frequencies: np.ndarray, dtype: tf.DType) -> tf.Tensor:
         if (key := frequencies.tobytes()) not in self._waves:
@@ -70,17 +84,10 @@ class GridView:
         return self._waves[key]
 
     def to_heads(self, x: tf.Tensor) -> tf.Tensor:
-        return _move(x, self._gather_heads, self._gather_tokens)
+        return _move(x, super().to_heads, super().to_tokens)
 
     def to_tokens(self, x: tf.Tensor) -> tf.Tensor:
-        return _move(x, self._gather_tokens, self._gather_heads)
-
-    def _gather_heads(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.gather(tf.reshape(x, [-1, x.shape[1] // self.heads]), self._to_heads)
-
-    def _gather_tokens(self, x: tf.Tensor) -> tf.Tensor:
-        depth = x.shape[3]
-        return tf.reshape(tf.gather(tf.reshape(x, [-1, depth]), self._to_tokens), [-1, self.heads * depth])
+        return _move(x, super().to_tokens, super().to_heads)
 
     def sight(self, seen: "GridView", dtype: tf.DType, causal: bool = False) -> Sight:
         """Lets each token see the same example's tokens in `seen`."""
@@ -108,23 +115,47 @@ def _move(x: tf.Tensor, there: Callable[..., tf.Tensor], back: Callable[..., tf.
     return move(x)
 
 
+class Live(NamedTuple):
+    """The hypotheses that take a step. Only they have rows of activations."""
+
+    rows: Any  # [sentences, hypotheses]: each one's row. The dead point at another's.
+    cells: Any  # [rows]: each row's place in the flattened [sentences, hypotheses].
+
+    @staticmethod
+    def of(is_live: tf.Tensor) -> "Live":
+        flat = tf.reshape(is_live, [-1])
+        rows = tf.maximum(tf.cumsum(tf.cast(flat, tf.int32)) - 1, 0)
+        return Live(tf.reshape(rows, tf.shape(is_live)), tf.cast(tf.reshape(tf.where(flat), [-1]), tf.int32))
+
+    def pick(self, values: tf.Tensor) -> tf.Tensor:
+        """[sentences, hypotheses] as [rows]."""
+        return tf.gather(tf.reshape(values, [-1]), self.cells)
+
+
 @dataclass(frozen=True)
 class StepView:
-    """One new token, at `position`, for each hypothesis. A row holds `per_row` of them."""
+    """One new token, at `position`, for each hypothesis, which is a row of its own."""
 
     position: tf.Tensor
     heads: int
-    per_row: int = 1
     keys: tf.Tensor = None
 
     def waves(self, frequencies: np.ndarray, dtype: tf.DType) -> tf.Tensor:
         return waves(self.position[None], frequencies, dtype)
 
     def to_heads(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.transpose(tf.reshape(x, [-1, self.per_row, self.heads, x.shape[1] // self.heads]), [0, 2, 1, 3])
+        return tf.reshape(x, [-1, self.heads, 1, x.shape[1] // self.heads])
 
     def to_tokens(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.reshape(tf.transpose(x, [0, 2, 1, 3]), [-1, self.heads * x.shape[3]])
+        return tf.reshape(x, [-1, self.heads * x.shape[3]])
+
+
+class BeamView(_Grid):
+    """The same tokens with a sentence's hypotheses in one row, so that they share its memory without copies."""
+
+    def __init__(self, step: StepView, live: Live) -> None:
+        super().__init__(live.rows, live.cells, step.heads)
+        self.keys, self.waves = step.keys, step.waves
 
 
 @dataclass(frozen=True)
@@ -159,17 +190,32 @@ class Attention:
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The output [tokens, width], and the attention's shares [rows, heads, queries, keys]."""
         query = view.to_heads(self._rotate(self.query(x, mode), view, mode))
-        scores = tf.matmul(query, memory.key, transpose_b=True) * self.scale
-        shares = kept = tf.nn.softmax(scores if sight.bias is None else _add_constant(scores, sight.bias))
+        multiply, softmax = (_multiply_small, _softmax_small) if mode.decoding else (tf.matmul, tf.nn.softmax)
+        scores = multiply(query, memory.key, transpose_b=True) * self.scale
+        shares = kept = softmax(scores if sight.bias is None else _add_constant(scores, sight.bias))
         if self.dropout.is_on(mode):
             kept = kernels.drop_elements(shares, sight.dropout_keys, self.dropout.salt, self.dropout.rate)
-        return self.output(view.to_tokens(tf.matmul(kept, memory.value)), mode), shares
+        return self.output(view.to_tokens(multiply(kept, memory.value)), mode), shares
 
     def _rotate(self, x: tf.Tensor, view: View, mode: Mode) -> tf.Tensor:
         if self.frequencies is None:
             return x
-        rotated = mode.run(kernels.rotate, x, constants=[view.waves(self.frequencies, mode.dtype)])
-        return tf.ensure_shape(rotated, x.shape)
+        waves = view.waves(self.frequencies, mode.dtype)
+        if isinstance(view, StepView):  # All tokens share a position, so one small matrix turns them all.
+            depth = 2 * len(self.frequencies)
+            turn = kernels.rotate(tf.constant(np.eye(depth), mode.dtype), waves)
+            return tf.reshape(tf.matmul(tf.reshape(x, [-1, depth]), turn), [-1, x.shape[1]])
+        return tf.ensure_shape(mode.run(kernels.rotate, x, constants=[waves]), x.shape)
+
+
+def _multiply_small(a: tf.Tensor, b: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
+    """Decoding's shapes seldom repeat, and oneDNN generates code for each one. It leaves this operation alone."""
+    return tf.raw_ops.BatchMatMulV3(x=a, y=b, Tout=a.dtype, adj_y=transpose_b)
+
+
+def _softmax_small(x: tf.Tensor) -> tf.Tensor:
+    """Likewise."""
+    return tf.cast(tf.exp(tf.nn.log_softmax(tf.cast(x, tf.float32))), x.dtype)
 
 
 def _add_constant(x: tf.Tensor, constant: tf.Tensor) -> tf.Tensor:

@@ -21,11 +21,12 @@ class Dense:
 
 
 class Norm:
-    def __init__(self, scope: Scope, width: int) -> None:
+    def __init__(self, scope: Scope, width: int, epsilon: float = kernels.NORM_EPSILON) -> None:
         self.scale, self.bias = scope.scale(width), scope.bias(width)
+        self.formula = kernels.layer_norm_with(epsilon)
 
     def __call__(self, x: tf.Tensor, mode: Mode) -> tf.Tensor:
-        return mode.run(kernels.layer_norm, x, mode.exact(self.scale), mode.exact(self.bias))
+        return mode.run(self.formula, x, mode.exact(self.scale), mode.exact(self.bias))
 
 
 class Dropout:
@@ -47,24 +48,28 @@ class Dropout:
 
 
 class FeedForward:
-    def __init__(self, scope: Scope, width: int, inner: int, gated: bool, bias: bool, dropout: float) -> None:
+    def __init__(self, scope: Scope, width: int, inner: int, kind: str, bias: bool, dropout: float) -> None:
         self.expand = Dense(scope / "expand", width, inner, bias)
-        self.gate = Dense(scope / "gate", width, inner, bias) if gated else None
+        self.gate = Dense(scope / "gate", width, inner, bias) if kind == "swiglu" else None
+        self.activation = {"swish": kernels.swish, "gelu": kernels.gelu}.get(kind)
         self.dropout = Dropout(scope / "inner", dropout)
         self.output = Dense(scope / "output", inner, width, bias)
 
     def __call__(self, x: tf.Tensor, keys: tf.Tensor, mode: Mode) -> tf.Tensor:
         inner = self.expand(x, mode)
-        inner = mode.run(kernels.swiglu, self.gate(x, mode), inner) if self.gate else tf.nn.relu(inner)
+        if self.gate:
+            inner = mode.run(kernels.swiglu, self.gate(x, mode), inner)
+        else:
+            inner = mode.run(self.activation, inner) if self.activation else tf.nn.relu(inner)
         return self.output(self.dropout(inner, keys, mode), mode)
 
 
 class Residual:
     """Wraps a sublayer in the order that `steps` spells: l(ayer), d(ropout), a(dd the input), n(orm)."""
 
-    def __init__(self, scope: Scope, width: int, steps: str, dropout: float) -> None:
+    def __init__(self, scope: Scope, width: int, steps: str, dropout: float, epsilon: float) -> None:
         self.steps = steps.replace("da", "+")  # One kernel does both.
-        self.norm = Norm(scope / "norm", width) if "n" in steps else None
+        self.norm = Norm(scope / "norm", width, epsilon) if "n" in steps else None
         self.dropout = Dropout(scope, dropout)
 
     def __call__(self, x: tf.Tensor, layer: Callable[[tf.Tensor], tf.Tensor], keys: tf.Tensor, mode: Mode) -> tf.Tensor:

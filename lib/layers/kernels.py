@@ -90,15 +90,51 @@ def dropout_add(x: tf.Tensor, residual: tf.Tensor, *dropout_arguments: tf.Tensor
     return residual + dropout(x, *dropout_arguments)
 
 
-def layer_norm(x: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+def layer_norm(x: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor, epsilon: float = NORM_EPSILON) -> tf.Tensor:
     wide = tf.cast(x, tf.float32)
     centred = wide - tf.reduce_mean(wide, -1, keepdims=True)
-    unit = centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + NORM_EPSILON)
+    unit = centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + epsilon)
     return tf.cast(unit * scale + bias, x.dtype)
+
+
+@cache
+def layer_norm_with(epsilon: float) -> Formula:
+    """One formula for each epsilon, so that all layers share its compiled kernel."""
+    return lambda x, scale, bias: layer_norm(x, scale, bias, epsilon)
+
+
+def swish(x: tf.Tensor) -> tf.Tensor:
+    return x * tf.sigmoid(x)
+
+
+def gelu(x: tf.Tensor) -> tf.Tensor:
+    return tf.nn.gelu(x)
 
 
 def swiglu(gate: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
     return gate * tf.sigmoid(gate) * value
+
+
+def largest(x: tf.Tensor, count: int) -> tf.Tensor:
+    """`top_k(x, count).indices` for x [rows, size], several times faster for a large size.
+
+    They lie in the `count` blocks with the largest maxima, and maxima are far cheaper than `top_k`'s heap.
+    """
+    size = x.shape[1]
+    block = next((block for block in range(32, 257) if size % block == 0), 64)  # Padding would copy x.
+    if size < 4 * count * block:
+        return tf.math.top_k(x, count).indices
+    x = tf.pad(x, [[0, 0], [0, -size % block]], constant_values=x.dtype.min) if size % block else x
+    x = tf.reshape(x, [-1, x.shape[1] // block, block])
+    best = tf.math.top_k(tf.reduce_max(x, 2), count).indices
+    places = tf.math.top_k(tf.reshape(tf.gather(x, best, batch_dims=1), [-1, count * block]), count).indices
+    return tf.gather(best, places // block, batch_dims=1) * block + places % block
+
+
+def log_sum_exp(x: tf.Tensor) -> tf.Tensor:
+    """Of each row of x, as [rows, 1]. The two passes that shift x are made only if float32's range needs them."""
+    result = tf.math.log(tf.reduce_sum(tf.exp(x), 1, keepdims=True))
+    return tf.cond(tf.reduce_all(tf.abs(result) < 60), lambda: result, lambda: tf.reduce_logsumexp(x, 1, True))
 
 
 def rotate(x: tf.Tensor, waves: tf.Tensor) -> tf.Tensor:

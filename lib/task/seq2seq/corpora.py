@@ -33,7 +33,7 @@ def prepare(s: Settings) -> Prepared:
     """Fills the cache if need be."""
     require(s, "train_src", *(() if s.train_paste else ("train_dst",)), "ivoc", "ovoc")
     hp, vocs = load_hp(s.model, s.hp), (load_voc(s.ivoc), load_voc(s.ovoc))
-    if hp.share_emb and vocs[0].fingerprint != vocs[1].fingerprint:
+    if hp.share_emb and vocs[0].tokens != vocs[1].tokens:
         log.warning("share_emb ties unrelated tokens, since the vocabularies differ; make a joint one")
     dev_sets = [_read(dev_name(index), paths, vocs) for index, paths in enumerate(zip(s.dev_src, s.dev_dst))]
     test_set = _read("Test", (s.test_src, s.test_dst), vocs) if s.test_src else None

@@ -1,64 +1,148 @@
-"""Text in, text out: cuts long lines, forms batches, searches and rejoins."""
+"""Text in, text out: cuts long lines, hands the pieces to an engine and rejoins its answers."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import pairwise
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
 
-import numpy as np
-import tensorflow as tf
-
-from ...data.batching import by_size
-from ...data.ragged import Array, Ragged, ranges
-from ...data.voc import EOS, UNK
-from ...distributed.ranks import Ranks
-from ...hardware import Hardware, memory_advice
-from .models.transformer import Transformer
+from ...data.voc import EOS, SPECIALS, UNK
+from .glossary import Glossary
+from .jobs import Engine, Hypothesis, Job
 from .pieces import Cutter
-from .search import BeamSearch
 from .spec import ModelSpec
 
-BATCH_SIZE = 64
-_TOKENS_PER_SENTENCE = 32  # A batch of longer sentences has fewer of them.
+
+@dataclass(frozen=True)
+class Translation:
+    """One translation of a line. For a line that was cut into pieces, lists are joined and scores are added."""
+
+    text: str
+    score: float  # What the search ranks by: `log_prob` after the length and coverage penalties.
+    log_prob: float  # The sum of `token_log_probs`.
+    tokens: list[str]  # As the model emitted them, with _EOS_ unless the length limit came first.
+    ids: list[int]
+    token_log_probs: list[float]  # Natural logarithms.
+    alignment: list[tuple[int, int]]  # (source word, word of `text`); words lie between spaces and count from 0.
+
+
+class _Line:
+    """A source line and the jobs made of it."""
+
+    def __init__(self, text: str, ids: list[int], spec: ModelSpec, cutter: Cutter) -> None:
+        self.text, self.ids, self.spec = text, ids, spec
+        self.cuts = cutter.cuts(ids) if text.strip() else [0]
+        self.jobs = [Job([*ids[start:end], EOS]) for start, end in pairwise(self.cuts)]
+        self.found: list[list[Hypothesis]] = []
+
+    @cached_property
+    def tokens(self) -> list[str]:
+        return self.spec.source.split(self.text)
+
+    def piece(self, number: int) -> tuple[list[int], list[str]]:
+        """Its ids, and the text of the unknown ones."""
+        places = range(self.cuts[number], self.cuts[number + 1])
+        return self.jobs[number].source[:-1], [self.tokens[place] for place in places if self.ids[place] == UNK]
+
+    def add_terms(self, glossary: Glossary) -> None:
+        if terms := glossary.find(self.text):
+            lengths = (len(self.spec.source.decode(*self.piece(number))) + 1 for number in range(len(self.jobs) - 1))
+            ends = list(accumulate(lengths))
+            for number, term in dict.fromkeys((bisect_right(ends, start), term) for start, term in terms):
+                self.jobs[number].terms.append(self.encode_target(term, self.jobs[number]))
+
+    def encode_target(self, text: str, job: Job) -> list[int]:
+        """A token that the vocabulary lacks gets an id past its end, so that it comes back as it was given."""
+        voc = self.spec.target
+        ids = voc.encode([text]).ids[:-1].tolist()
+        for place, token in enumerate(voc.split(text) if UNK in ids else ()):
+            if ids[place] == UNK:
+                job.spare += [token] * (token not in job.spare)
+                ids[place] = len(voc) + job.spare.index(token)
+        return ids
+
+    def output(self, number: int, found: Hypothesis) -> tuple[list[int], list[str]]:
+        """The ids of a piece's translation as the model knows them, and the text of the unknown ones."""
+        size, unknown = len(self.spec.target), []
+        for place, index in enumerate(found.ids):
+            if index >= size:
+                unknown.append(self.jobs[number].spare[index - size])
+            elif index == UNK:
+                copies = self.spec.hp.replace and self.ids
+                unknown.append(self.tokens[self.cuts[number] + found.focus[place]] if copies else SPECIALS[UNK])
+        return [index if index < size else UNK for index in found.ids], unknown
+
+    def best_text(self) -> str:
+        return " ".join(self.spec.target.decode(*self.output(n, found[0])) for n, found in enumerate(self.found))
+
+    @cached_property
+    def source_words(self) -> list[int]:
+        """The word that each source token belongs to."""
+        voc, words = self.spec.source, list[int]()
+        for number, cut in enumerate(self.cuts[:-1]):
+            first = words[-1] + voc.is_word_boundary(self.ids[cut - 1], self.ids[cut]) if cut else 0
+            words += [first + word for word in voc.word_numbers(*self.piece(number))]
+        return words
+
+    def translation(self, rank: int) -> Translation:
+        voc, texts, ids, links, first = self.spec.target, [], [], set(), 0
+        chosen = [found[min(rank, len(found) - 1)] for found in self.found]
+        for number, found in enumerate(chosen):
+            own, unknown = self.output(number, found)
+            for index, place, word in zip(own, found.focus, voc.word_numbers(own, unknown)):
+                if self.ids and not voc.blank[index]:
+                    links.add((self.source_words[self.cuts[number] + place], first + word))
+            texts.append(voc.decode(own, unknown))
+            first += texts[-1].count(" ") + 1
+            ids += own
+        return Translation(
+            text=" ".join(texts),
+            score=sum((found.score for found in chosen), 0.0),
+            log_prob=sum((found.log_prob for found in chosen), 0.0),
+            tokens=[voc.tokens[index] for index in ids],
+            ids=ids,
+            token_log_probs=[value for found in chosen for value in found.token_log_probs],
+            alignment=sorted(links),
+        )
 
 
 class Decoder:
-    """All ranks call it with the same lines, and share the work."""
+    """Takes tidy lines. A blank line stays blank. All ranks call it with the same lines."""
 
-    def __init__(self, model: Transformer, spec: ModelSpec, hardware: Hardware, ranks: Ranks) -> None:
-        self.spec, self.hardware, self.ranks = spec, hardware, ranks
-        self.search = BeamSearch(model, spec.hp, spec.target.blank, hardware.precision)
+    def __init__(self, engine: Engine, spec: ModelSpec, glossary: Glossary | None = None) -> None:
+        self.engine, self.spec, self.glossary = engine, spec, glossary
         self.cutter = Cutter(spec.source, spec.typical_length)
+        self.jobs_done = self.tokens_made = 0
 
-    def translate(self, lines: Sequence[str], batch_size: int = BATCH_SIZE) -> list[str]:
-        """One translation for each tidy line. A blank line stays blank."""
-        encoded = self.spec.source.encode(lines).tolist()
-        pieces = [
-            (number, start, [*ids[start:end], EOS])
-            for number, ids in enumerate(encoded)
-            if lines[number].strip()
-            for start, end in pairwise(self.cutter.cuts(ids[:-1]))
-        ]
-        texts: list[list[str]] = [[] for _ in lines]
-        found = self._search(Ragged.of([ids for _, _, ids in pieces]), batch_size)
-        for (number, start, _), (ids, focus) in zip(pieces, found):
-            unknown = None
-            if self.spec.hp.replace and UNK in ids:
-                words = self.spec.source.split(lines[number])
-                unknown = [words[start + place] for token, place in zip(ids, focus) if token == UNK]
-            texts[number].append(self.spec.target.decode(ids, unknown))
-        return [" ".join(parts) for parts in texts]
+    def translate(self, lines: Sequence[str], prefixes: Sequence[str] = ()) -> list[str]:
+        return [line.best_text() for line in self._search(lines, prefixes)]
 
-    def _search(self, sources: Ragged, batch_size: int) -> list[tuple[list[int], list[int]]]:
-        function = self.search.function.get_concrete_function()
+    def search(self, lines: Sequence[str], prefixes: Sequence[str] = ()) -> list[list[Translation]]:
+        searched = self._search(lines, prefixes)
+        return [list(map(line.translation, range(max(map(len, line.found), default=1)))) for line in searched]
 
-        def search(index: Array) -> list[tuple[list[int], list[int]]]:
-            batch = sources.take(index)
-            padded = np.full((len(batch), batch.lengths.max()), EOS, np.int32)
-            padded.flat[ranges(np.arange(len(batch)) * padded.shape[1], batch.lengths)] = batch.ids
-            found = function(tf.constant(padded), tf.constant(batch.lengths, tf.int32))
-            return list(zip(found.ids.numpy().tolist(), found.focus.numpy().tolist()))
+    def warm_up(self, lines: Sequence[str]) -> None:
+        """Has the engine build what these lines need, and leaves later samples as they would have been."""
+        done, glossary = self.jobs_done, self.glossary
+        self.translate(list({bool(glossary and glossary.find(line)): line for line in lines if line}.values()))
+        self.jobs_done = done
 
-        cuts = by_size(sources.lengths, batch_size * _TOKENS_PER_SENTENCE, batch_size, descending=True)
-        with memory_advice("the beam size or --batch-size"):
-            batches = self.ranks.share(search, cuts, self.hardware.lanes)
-        results = {place: result for index, batch in zip(cuts, batches) for place, result in zip(index.tolist(), batch)}
-        return [results[place] for place in range(len(sources))]
+    def _search(self, texts: Sequence[str], prefixes: Sequence[str]) -> list[_Line]:
+        encoded = self.spec.source.encode(texts).tolist()
+        lines = [_Line(text, ids[:-1], self.spec, self.cutter) for text, ids in zip(texts, encoded)]
+        for line, prefix in zip(lines, prefixes):
+            if prefix and line.jobs:
+                line.jobs[0].prefix = line.encode_target(prefix, line.jobs[0])
+        if self.glossary:
+            for line in lines:
+                line.add_terms(self.glossary)
+        jobs = [job for line in lines for job in line.jobs]
+        for key, job in enumerate(jobs, self.jobs_done):
+            job.key = key
+        results = self.engine.search(jobs)
+        self.jobs_done += len(jobs)
+        self.tokens_made += sum(len(found[0].ids) for found in results)
+        rest = iter(results)
+        for line in lines:
+            line.found = [next(rest) for _ in line.jobs]
+        return lines

@@ -3,10 +3,14 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+import numpy as np
+
+from ...data.ragged import Array
 from ...errors import UsageError, unknown
 from ...settings import schema
 from ...settings.schema import setting
 
+BATCH_SIZE = 64  # Sentences that are translated at a time.
 # A model's name, and the defaults in which it differs.
 _MODELS: dict[str, dict[str, Any]] = {
     "transformer": {},
@@ -31,6 +35,20 @@ class SearchSettings:
 
 
 @dataclass(frozen=True)
+class Variety:
+    """Several translations, and random ones"""
+
+    n_best: int = setting(1, "Translations of each line; the beam is widened to at least this.", least=1, below=1025)
+    sample: bool = setting(False, "Draw each token at random from the model, in place of beam search.")
+    temperature: float = setting(1.0, "Sampling: the logits are divided by this.", least=0.001)
+    top_k: int = setting(0, "Sampling: draw from this many of the likeliest tokens; 0 for all.")
+    top_p: float = setting(
+        1.0, "Sampling: draw from the likeliest tokens that add up to this.", least=1e-6, below=1.001
+    )
+    seed: int = setting(42, "Sampling: the seed.", below=2**32)
+
+
+@dataclass(frozen=True)
 class Architecture:
     """Architecture: fixed once a run has begun"""
 
@@ -39,7 +57,9 @@ class Architecture:
     key_size: int = setting(0, "Width of queries and keys over all heads, if not hid_size.")
     value_size: int = setting(0, "Width of the values, if not hid_size.")
     ff_size: int = setting(0, "Inner width of the feed-forward layers, if not hid_size.")
-    ffn_type: Literal["conv_relu", "swiglu"] = setting("conv_relu", "Plain or gated feed-forward layers.")
+    ffn_type: Literal["conv_relu", "swiglu", "swish", "gelu"] = setting(
+        "conv_relu", "The feed-forward layers' activation; swiglu is gated."
+    )
     num_layers: int = setting(6, "Layers in each stack.", least=1)
     num_layers_enc: int = setting(0, "Encoder layers, if not num_layers.")
     num_layers_dec: int = setting(0, "Decoder layers, if not num_layers.")
@@ -53,6 +73,15 @@ class Architecture:
     loss_bias: bool = setting(False, "Give the output layer a bias.")
     dense_bias: bool = setting(True, "Give the other dense layers biases.")
     rotary_base: float = setting(0.0, "Add rotary positions with this base to self-attention.")
+    sinusoids: Literal["original", "marian"] = setting("original", "Whose frequencies the position signal has.")
+    norm_epsilon: float = setting(1e-6, "Added to the variance in each norm.", least=1e-12)
+    start_from_bos: bool = setting(False, "The decoder's first input is the embedding of _BOS_, not zeros.")
+
+    @property
+    def frequencies(self) -> Array:
+        """Of the sinusoidal positions."""
+        half = self.hid_size // 2
+        return 1e4 ** (-np.arange(half) / (half if self.sinusoids == "marian" else max(1, half - 1)))
 
 
 @dataclass(frozen=True)

@@ -7,39 +7,54 @@ from typing import Any, Literal
 from ... import hardware
 from ...data.voc import load_voc
 from ...errors import UsageError
+from ...settings import schema
 from ...settings.schema import setting
 from ...settings.sources import require
 from ...settings.training import HardwareSettings, Settings
-from ...train.checkpoints import check_fit
+from ...train.checkpoints import Arrays, check_fit
 from ...train.folder import RunFolder
 from .hp import load_hp
+from .marian import FINE_TUNING, read_marian
 from .spec import ModelSpec
 
 
 @dataclass(frozen=True)
 class ImportSettings:
-    format: Literal["tf1"] = setting("tf1", "tf1 is the original nmt.py.")
+    format: Literal["tf1", "marian"] = setting(
+        "tf1", "tf1 is the original nmt.py; marian is OPUS-MT from Hugging Face."
+    )
     folder: str = setting("", "The run folder to make.")
-    weights: str = setting("", "The model's .npz file.")
-    ivoc: str = setting("", "Source vocabulary.")
-    ovoc: str = setting("", "Target vocabulary.")
-    hp: dict[str, Any] = setting({}, "The hyperparameters that it was trained with.")
-    model: str = setting("transformer", "The class that it was trained with; this sets the default res_steps.")
+    weights: str = setting("", "tf1: the model's .npz file. marian: its name on Hugging Face, or its folder.")
+    ivoc: str = setting("", "tf1: source vocabulary.")
+    ovoc: str = setting("", "tf1: target vocabulary.")
+    hp: dict[str, Any] = setting({}, "tf1: the hyperparameters that it was trained with. marian: changes to its own.")
+    model: str = setting("transformer", "tf1: the class that it was trained with; this sets the default res_steps.")
     typical_length: int = setting(100, "Lines over twice this many tokens are translated in pieces.", least=1)
 
 
 def import_model(settings: ImportSettings) -> None:
-    require(settings, "folder", "weights", "ivoc", "ovoc", "hp")
-    folder, hp = RunFolder(settings.folder), load_hp(settings.model, settings.hp)
+    is_marian = settings.format == "marian"
+    require(settings, "folder", "weights", *(() if is_marian else ("ivoc", "ovoc", "hp")))
+    if is_marian and (settings.ivoc or settings.ovoc):
+        raise UsageError("a Marian model brings its own vocabularies; remove --ivoc and --ovoc")
+    folder = RunFolder(settings.folder)
     if folder.config.exists() or folder.checkpoints.path.exists():
         raise UsageError(f"{folder.path} already holds a run; choose a new folder")
-    if "res_steps" not in settings.hp and settings.model == "transformer" and hp.normalize_out:
-        raise UsageError("the weights do not show the order of res_steps; give it in --hp, or give the run's --model")
-    spec = ModelSpec(hp, load_voc(settings.ivoc), load_voc(settings.ovoc), settings.typical_length)
-    weights = spec.read_weights(Path(settings.weights))
+    if is_marian:
+        spec, weights = read_marian(settings.weights, settings.hp, settings.typical_length)
+    else:
+        spec, weights = _read_tf1(settings)
     hardware.start(HardwareSettings(device="/cpu:0"))
     check_fit(weights, spec.build().weights, settings.weights)
     with folder.claim(spec.identity):
         folder.checkpoints.write_weights("latest", weights, step=0)
-        spec.save(folder, Settings())
+        spec.save(folder, schema.load(Settings, FINE_TUNING if is_marian else {}))
         folder.write_status("finished", f"imported from {settings.format}", 0)
+
+
+def _read_tf1(settings: ImportSettings) -> tuple[ModelSpec, Arrays]:
+    hp = load_hp(settings.model, settings.hp)
+    if "res_steps" not in settings.hp and settings.model == "transformer" and hp.normalize_out:
+        raise UsageError("the weights do not show the order of res_steps; give it in --hp, or give the run's --model")
+    spec = ModelSpec(hp, load_voc(settings.ivoc), load_voc(settings.ovoc), settings.typical_length)
+    return spec, spec.read_weights(Path(settings.weights))

@@ -1,8 +1,8 @@
 """Batched beam search with cached keys and values, as one graph.
 
-Each step keeps the extensions with the highest log-probability. One that ends in EOS may become the
-sentence's best translation, and hypotheses that trail the best by `beam_spread` are dropped. A sentence
-leaves the batch when none remain.
+Each step keeps the extensions that a chooser selects. One that ends in EOS may join the sentence's best
+translations, and hypotheses that trail those by `beam_spread` are dropped. A dropped hypothesis costs
+nothing further, and a sentence leaves the batch when it has none.
 """
 
 from functools import partial
@@ -12,164 +12,226 @@ import tensorflow as tf
 
 from ...data.packing import Side
 from ...data.ragged import Array
-from ...data.voc import EOS
-from ...layers.attention import Memory
+from ...data.voc import EOS, UNK
+from ...layers.attention import Live
 from ...layers.mode import Mode
+from .choosers import ABSENT, NEVER, Guide, Likeliest, Prediction
 from .hp import SearchSettings
-from .models.transformer import SourceCache, Transformer
-
-_NEVER = -1e30
+from .models.ensemble import Ensemble
+from .models.transformer import Transformer
 
 
 class Found(NamedTuple):
-    """The best translation of each sentence."""
+    """A row for each translation: `n_best` for each sentence, the best first."""
 
-    ids: Any  # [sentences, length], padded with EOS.
-    focus: Any  # [sentences, length]: the source position that each token attended to most.
-    log_prob: Any  # [sentences]
-    score: Any  # [sentences]: after the penalties.
+    ids: Any  # [rows, length], padded with EOS.
+    focus: Any  # [rows, length]: the source position that each token attended to most.
+    token_log_probs: Any  # [rows, length]
+    length: Any  # [rows], with EOS unless the limit cut it off; 0 where there are too few translations.
+    log_prob: Any  # [rows]
+    score: Any  # [rows]: after the penalties.
 
 
 class _Hypotheses(NamedTuple):
     """All are [sentences, beam, ...]."""
 
-    ids: Any
-    focus: Any
+    trail: Any  # [..., length, 3]: each token's id, focus and log-probability's bits, to be moved as one.
+    last: Any  # The id that the model reads next.
     log_prob: Any
-    coverage: Any  # The attention that each source token has had.
     shows_text: Any
+    coverage: Any  # The attention that each source token has had, if that is penalised.
+    state: Any  # The chooser's.
+
+
+class _Best(NamedTuple):
+    """All are [sentences, n_best, ...], for the whole batch."""
+
+    trail: Any
+    length: Any
+    log_prob: Any
+    score: Any
 
 
 class _Sentences(NamedTuple):
     """All are [sentences, ...], for those still being searched."""
 
     index: Any
-    length: Any
-    cache: SourceCache
+    is_word: Any  # [sentences, 1, source length]: 1 before the source's EOS.
+    is_real: Any  # The same with EOS.
+    least: Any  # [sentences, 1]: the fewest tokens in a translation.
+    most: Any
+    guide: Any
+    cache: Any
 
 
 class BeamSearch:
-    def __init__(self, model: Transformer, settings: SearchSettings, blank: Array, precision: str) -> None:
+    def __init__(
+        self,
+        model: Transformer | Ensemble,
+        settings: SearchSettings,
+        blank: Array,
+        precision: str,
+        chooser: Likeliest | None = None,
+        n_best: int = 1,
+    ) -> None:
         """`blank` marks the ids that show nothing. A translation needs at least one other."""
         self.model, self.settings, self.blank, self.precision = model, settings, blank, precision
-        signature = [tf.TensorSpec([None, None], tf.int32), tf.TensorSpec([None], tf.int32)]
-        self.function = tf.function(self._search, input_signature=signature, autograph=False)
+        self.chooser, self.n_best = chooser or Likeliest(settings.beam_size), n_best
+        plain = [tf.TensorSpec([None] * rank, tf.int32) for rank in (2, 1)]
+        guide = Guide(*(tf.TensorSpec([None] * rank, tf.int32) for rank in (1, 2, 3)))
+        self.function = tf.function(lambda ids, n: self._search(ids, n), input_signature=plain, autograph=False)
+        self.guided = tf.function(self._search, input_signature=[*plain, guide], autograph=False)
 
-    def _search(self, source: tf.Tensor, lengths: tf.Tensor) -> Found:
+    def _search(self, source: tf.Tensor, lengths: tf.Tensor, guide: Any = ()) -> Found:
         """`source` [sentences, length] holds `lengths` ids in each row, the last of which is EOS."""
-        mode, beam, count = (
-            Mode(self.model.weights.values(), self.precision),
-            self.settings.beam_size,
-            tf.size(lengths),
-        )
-        cache, past = self.model.start(_one_to_a_row(source, lengths), beam, mode)
-        none, room = tf.zeros([count, beam, 0], tf.int32), tf.reduce_max(self._max_length(lengths)) + 1
+        mode, count = Mode(self.model.weights.values(), self.precision, decoding=True), tf.size(lengths)
+        beam, starts, width = self.chooser.beam, self.chooser.starts, tf.shape(source)[1]
+        cache, past = self.model.start(_one_to_a_row(source, lengths), starts, mode)
+        is_word, is_real = (tf.sequence_mask(n[:, None], width, tf.float32) for n in (lengths - 1, lengths))
+        sentences = _Sentences(tf.range(count), is_word, is_real, *self._limits(lengths[:, None], guide), guide, cache)
         live = _Hypotheses(
-            ids=none,
-            focus=none,
-            log_prob=tf.tile([[0.0] + [_NEVER] * (beam - 1)], [count, 1]),
-            coverage=tf.zeros([count, beam, tf.shape(source)[1]]),
+            trail=tf.zeros([count, beam, 0, 3], tf.int32),
+            last=tf.zeros([count, beam], tf.int32),
+            log_prob=tf.tile([[0.0] * starts + [NEVER] * (beam - starts)], [count, 1]),
             shows_text=tf.zeros([count, beam], tf.bool),
+            coverage=tf.zeros([count, beam, width]) if self.settings.attn_beta else (),
+            state=self.chooser.first_state(guide),
         )
-        found = Found(*[tf.fill([count, room], EOS)] * 2, *[tf.fill([count], _NEVER)] * 2)
-        state = (_Sentences(tf.range(count), lengths, cache), live, past, found)
-        shapes = (
-            tf.nest.map_structure(lambda x: _free(x, 0), state[0]),
-            tf.nest.map_structure(lambda x: _free(x, 0, 2), live),
-            tf.nest.map_structure(lambda x: _free(x, 0, 2), past),
-            tf.nest.map_structure(lambda x: _free(x, 0, 1), found),
-        )
-        return tf.while_loop(
-            lambda sentences, *_: tf.size(sentences.index) > 0,
+        shape, room = [count, self.n_best], tf.maximum(tf.reduce_max(sentences.most), 0) + 1
+        best = _Best(tf.zeros([*shape, room, 3], tf.int32), tf.zeros(shape, tf.int32), *[tf.fill(shape, NEVER)] * 2)
+        state = (tf.constant(0), sentences, live, past, best)
+        best = tf.while_loop(
+            lambda _, sentences, *rest: tf.size(sentences.index) > 0,
             partial(self._step, mode=mode),
             state,
-            shapes,
+            (tf.TensorShape([]), _free(sentences, 0), _free(live, 0, 2), _free(past, 0, 2), _free(best, 0, 2)),
             parallel_iterations=1,
         )[-1]
+        length, log_prob, score = (tf.reshape(x, [-1]) for x in best[1:])
+        ids, focus, bits = tf.unstack(tf.reshape(best.trail, [-1, room, 3]), axis=2)
+        ids = tf.where(tf.sequence_mask(length, room), ids, EOS)
+        return Found(ids, focus, tf.bitcast(bits, tf.float32), length, log_prob, score)
 
-    def _step(self, sentences: _Sentences, live: _Hypotheses, past: list[Memory], found: Found, mode: Mode) -> Any:
-        s, beam = self.settings, self.settings.beam_size
-        position = tf.shape(live.ids)[2]
-        last = tf.ensure_shape(tf.pad(live.ids, [[0, 0], [0, 0], [1, 0]])[:, :, -1], [None, beam])
-        logits, past, attention = self.model.step(last, position, sentences.cache, past, mode)
-        live, parents = self._extend(sentences, live, logits, attention)
+    def _limits(self, lengths: tf.Tensor, guide: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        s = self.settings
+        least = lengths // 4 - 1 if s.min_len is None else tf.fill(tf.shape(lengths), s.min_len)
+        most = 2 * lengths + 3 if s.max_len is None else tf.fill(tf.shape(lengths), s.max_len)
+        if guide:  # Room for the prefix, and for a false start on every term.
+            prefix, terms = (tf.cast(ids != ABSENT, tf.int32) for ids in (guide.prefix, guide.terms))
+            most += (tf.reduce_sum(prefix, 1) + 2 * tf.reduce_sum(terms, [1, 2]))[:, None]
+        return least, most
 
-        score = self._score(live, sentences.length)
-        has_ended, limit = live.ids[:, :, -1] == EOS, self._max_length(sentences.length)[:, None]
-        must_end = (position + 1 >= limit) & (tf.gather(found.score, sentences.index)[:, None] <= _NEVER)
-        found = _keep_best(found, sentences.index, live, tf.where(has_ended | must_end, score, _NEVER))
+    def _step(
+        self, position: tf.Tensor, sentences: _Sentences, old: _Hypotheses, past: Any, best: _Best, mode: Mode
+    ) -> Any:
+        live, length = Live.of(old.log_prob > NEVER), position + 1
+        logits, past, attention = self.model.step(old.last, position, sentences.cache, past, mode, live)
+        new, parents = self._extend(position, sentences, old, live, logits, attention)
 
-        best_score, best_log_prob = (tf.gather(x, sentences.index)[:, None] for x in (found.score, found.log_prob))
-        is_close = (score >= best_score - s.beam_spread) & (live.log_prob >= best_log_prob - s.beam_spread)
-        goes_on = ~has_ended & is_close & (position < limit) & (live.log_prob > _NEVER)
-        live = live._replace(log_prob=tf.where(goes_on, live.log_prob, _NEVER))
+        score, own = self._score(new, sentences, length), _take(best, sentences.index)
+        has_ended = new.last == EOS
+        must_end = (length >= sentences.most) & (own.score[:, -1:] <= NEVER)
+        is_done = has_ended | must_end & self.chooser.is_satisfied(new.state, sentences.guide)
+        own = _merge(own, new, tf.where(is_done, score, NEVER), length)
+        best = _Best(*(tf.tensor_scatter_nd_update(x, sentences.index[:, None], y) for x, y in zip(best, own)))
 
-        rows = tf.cast(tf.where(tf.reduce_any(goes_on, 1))[:, 0], tf.int32)
-        past = _take(past, tf.reshape(rows[:, None] * beam + tf.gather(parents, rows), [-1]))
-        staying = tf.cond(tf.size(rows) < tf.size(sentences.index), lambda: _take(sentences, rows), lambda: sentences)
-        return staying, _take(live, rows), past, found
+        # As in the original, a translation that the limit cut off has one more step in which to end.
+        goes_on = ~(has_ended if self.n_best == 1 else is_done) & (position < sentences.most) & (new.log_prob > NEVER)
+        if self.chooser.prunes:
+            spread = self.settings.beam_spread
+            goes_on &= (score >= own.score[:, -1:] - spread) & (new.log_prob >= own.log_prob[:, -1:] - spread)
+        new = new._replace(log_prob=tf.where(goes_on, new.log_prob, NEVER))
+        past = _take(past, tf.gather_nd(tf.gather(live.rows, parents, batch_dims=1), tf.where(goes_on)))
+
+        # Moving the sources' memories costs more than a few idle sentences do.
+        staying, both = tf.reshape(tf.where(tf.reduce_any(goes_on, 1)), [-1]), (sentences, new)
+        is_sparse = 4 * tf.size(staying) <= 3 * tf.size(sentences.index)
+        return length, *tf.cond(is_sparse, lambda: _take(both, staying), lambda: both), past, best
 
     def _extend(
-        self, sentences: _Sentences, live: _Hypotheses, logits: tf.Tensor, attention: tf.Tensor
+        self,
+        position: tf.Tensor,
+        sentences: _Sentences,
+        old: _Hypotheses,
+        live: Live,
+        logits: tf.Tensor,
+        attention: tf.Tensor,
     ) -> tuple[_Hypotheses, tf.Tensor]:
-        """The likeliest extensions, and which hypothesis each one continues."""
-        beam, length = self.settings.beam_size, tf.shape(live.ids)[2] + 1
-        width = min(beam + 1, logits.shape[1])  # One to spare, as EOS may be forbidden.
-        log_probs, ids = (tf.reshape(x, [-1, beam, width]) for x in tf.math.top_k(tf.nn.log_softmax(logits), width))
-        least = self.settings.min_len
-        may_end = live.shows_text & (length >= (sentences.length[:, None] // 4 - 1 if least is None else least))
-        is_last = (length >= self._max_length(sentences.length))[:, None] & ~live.shows_text
-        is_barred = (ids == EOS) & ~may_end[:, :, None] | tf.gather(self.blank, ids) & is_last[:, :, None]
-        totals = tf.where(is_barred, _NEVER, live.log_prob[:, :, None] + log_probs)
-        log_prob, chosen = tf.math.top_k(tf.reshape(totals, [-1, beam * width]), beam)
-        parents, ids = chosen // width, tf.gather(tf.reshape(ids, [-1, beam * width]), chosen, batch_dims=1)
-        live, attention = _take((live, attention), parents, batch_dims=1)
-        words = tf.sequence_mask(sentences.length - 1, tf.shape(attention)[2], tf.float32)[:, None]
-        focus = tf.argmax(attention * words, 2, tf.int32)
-        extended = _Hypotheses(
-            ids=tf.concat([live.ids, ids[:, :, None]], 2),
-            focus=tf.concat([live.focus, focus[:, :, None]], 2),
-            log_prob=log_prob,
-            coverage=live.coverage + attention,
-            shows_text=live.shows_text | ~tf.gather(self.blank, ids),
+        """The chosen extensions, and which hypothesis each one continues."""
+        guide, length, forced = sentences.guide, position + 1, None
+        if guide:
+            forced = tf.pad(guide.prefix[:, position:length], [[0, 0], [0, 1]], constant_values=ABSENT)[:, :1]
+        prediction = Prediction(logits, live, None if forced is None else forced == ABSENT)
+        prediction.bar(self.blank, ~old.shows_text & (length >= sentences.most))
+        may_end = old.shows_text & (length >= sentences.least)
+        ids, is_void = self.chooser.propose(prediction, may_end, old.state, guide, position)
+        width = tf.shape(ids)[2]
+        if forced is not None:
+            is_forced = (forced != ABSENT)[:, :, None]
+            ids, is_void = (
+                tf.where(is_forced, forced[:, :, None], ids),
+                tf.where(is_forced, tf.range(width) > 0, is_void),
+            )
+
+        log_probs = prediction.log_probs(ids)
+        totals = tf.where(is_void, NEVER, old.log_prob[:, :, None] + log_probs)
+        totals, ids, log_probs = (tf.reshape(x, [-1, self.chooser.beam * width]) for x in (totals, ids, log_probs))
+        chosen, state = self.chooser.select(totals, ids, old.state, guide)
+        totals, ids, log_probs = _take((totals, ids, log_probs), chosen, batch_dims=1)
+        parents = chosen // width
+        trail, shows_text, coverage, attention = _take(
+            (old.trail, old.shows_text, old.coverage, attention), parents, batch_dims=1
         )
-        return extended, parents
+        token = tf.stack(
+            [ids, tf.argmax(attention * sentences.is_word, 2, tf.int32), tf.bitcast(log_probs, tf.int32)], 2
+        )
+        last = tf.where(ids < prediction.size, ids, UNK)
+        new = _Hypotheses(
+            trail=tf.concat([trail, token[:, :, None]], 2),
+            last=last,
+            log_prob=totals,
+            shows_text=shows_text | tf.gather(~self.blank, last),
+            coverage=coverage + attention if self.settings.attn_beta else (),
+            state=state,
+        )
+        return _like(new, old), parents
 
-    def _score(self, live: _Hypotheses, source_lengths: tf.Tensor) -> tf.Tensor:
-        s, length = self.settings, tf.cast(tf.shape(live.ids)[2], tf.float32)
-        score = live.log_prob / (length if s.len_norm == "length" else 1 + length / 6) ** s.len_alpha
+    def _score(self, new: _Hypotheses, sentences: _Sentences, length: tf.Tensor) -> tf.Tensor:
+        s, length = self.settings, tf.cast(length, tf.float32)
+        score = new.log_prob / (length if s.len_norm == "length" else 1 + length / 6) ** s.len_alpha
         if s.attn_beta:
-            is_real = tf.sequence_mask(source_lengths, tf.shape(live.coverage)[2], tf.float32)[:, None]
-            score += s.attn_beta * tf.reduce_sum(tf.math.log(tf.clip_by_value(live.coverage, 1e-9, 1)) * is_real, 2)
-        return tf.where(live.log_prob > _NEVER, score, _NEVER)
-
-    def _max_length(self, source_lengths: tf.Tensor) -> tf.Tensor:
-        most = self.settings.max_len
-        return 2 * source_lengths + 3 if most is None else tf.fill(tf.shape(source_lengths), most)
+            shortfall = tf.math.log(tf.clip_by_value(new.coverage, 1e-9, 1))
+            score += s.attn_beta * tf.reduce_sum(shortfall * sentences.is_real, 2)
+        return tf.where(new.log_prob > NEVER, score, NEVER)
 
 
-def _keep_best(found: Found, index: tf.Tensor, live: _Hypotheses, scores: tf.Tensor) -> Found:
-    best = tf.argmax(scores, 1, tf.int32)
-    new = _take(Found(live.ids, live.focus, live.log_prob, scores), best, batch_dims=1)
-    padding = [[0, 0], [0, tf.shape(found.ids)[1] - tf.shape(new.ids)[1]]]
-    new = new._replace(ids=tf.pad(new.ids, padding, constant_values=EOS), focus=tf.pad(new.focus, padding))
-    rows = tf.where(new.score > tf.gather(found.score, index))[:, 0]
-    places = tf.gather(index, rows)[:, None]
-    return Found(*(tf.tensor_scatter_nd_update(old, places, x) for old, x in zip(found, _take(new, rows))))
+def _merge(best: _Best, new: _Hypotheses, scores: tf.Tensor, length: tf.Tensor) -> _Best:
+    """On a tie, the translation that was found first stays."""
+    trail = tf.pad(new.trail, [[0, 0], [0, 0], [0, tf.shape(best.trail)[2] - length], [0, 0]])
+    rivals = _Best(trail, tf.fill(tf.shape(scores), length), new.log_prob, scores)
+    pool = _Best(*(tf.concat(pair, 1) for pair in zip(best, rivals)))
+    return _take(pool, tf.math.top_k(pool.score, best.score.shape[1]).indices, batch_dims=1)
 
 
 def _take(tensors: Any, index: tf.Tensor, batch_dims: int = 0) -> Any:
     return tf.nest.map_structure(lambda x: tf.gather(x, index, batch_dims=batch_dims), tensors)
 
 
-def _free(x: tf.Tensor, *axes: int) -> tf.TensorShape:
-    return tf.TensorShape([None if axis in axes else size for axis, size in enumerate(x.shape)])
+def _like(tensors: Any, models: Any) -> Any:
+    """Restores the static shapes that a loop must keep."""
+    return tf.nest.map_structure(tf.ensure_shape, tensors, tf.nest.map_structure(lambda x: x.shape, models))
+
+
+def _free(tensors: Any, *axes: int) -> Any:
+    def shape(x: tf.Tensor) -> tf.TensorShape:
+        return tf.TensorShape([None if axis in axes else size for axis, size in enumerate(x.shape)])
+
+    return tf.nest.map_structure(shape, tensors)
 
 
 def _one_to_a_row(ids: tf.Tensor, lengths: tf.Tensor) -> Side:
     is_real = tf.sequence_mask(lengths, tf.shape(ids)[1])
-    flat = tf.reshape(tf.cast(is_real, tf.int32), [-1])
-    cells = tf.cast(tf.where(flat > 0)[:, 0], tf.int32)
-    grid = tf.where(is_real, tf.reshape(tf.cumsum(flat) - 1, tf.shape(ids)), tf.size(cells))
+    rows, cells = Live.of(is_real)
     columns = tf.gather(tf.reshape(ids, [-1]), cells), cells % tf.shape(ids)[1], cells // tf.shape(ids)[1] + 1
+    grid = tf.where(is_real, rows, tf.size(cells))
     return Side._make([*(tf.pad(column, [[0, 1]]) for column in (*columns, 0 * cells, cells)), grid])

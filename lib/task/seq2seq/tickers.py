@@ -6,7 +6,11 @@ from ...train.evalset import EvalSet
 from ...train.run import Run
 from ...train.tickers.dev import DevTicker
 from .decoder import Decoder
+from .engine import TensorFlowEngine
 from .metrics import score_translations
+from .pictures import summaries
+
+_SAMPLES = 4  # The first lines of each set are shown in TensorBoard.
 
 
 class TranslateTicker(DevTicker):
@@ -18,13 +22,19 @@ class TranslateTicker(DevTicker):
 class TranslationMeasure:
     """Translates a set, keeps the output, and scores it against the reference text as it was read."""
 
-    def __init__(self, decoder: Decoder) -> None:
-        self.decoder = decoder
+    def __init__(self, engine: TensorFlowEngine) -> None:
+        self.decoder, self.ranks = Decoder(engine, engine.spec), engine.ranks
         self._has_signed = False
 
     def __call__(self, run: Run, part: EvalSet) -> dict[str, float]:
-        takes_part = run.ranks.is_master or self.decoder.ranks is run.ranks
+        takes_part = run.ranks.is_master or self.ranks is run.ranks
         outputs = self.decoder.translate(part.lines[0]) if takes_part else []
+        samples = self.decoder.search(part.lines[0][:_SAMPLES]) if takes_part else []
+        if run.ranks.is_master:
+            vocs = self.decoder.spec.vocs
+            sources, references = (list(map(voc.rejoin, side[:_SAMPLES])) for voc, side in zip(vocs, part.lines))
+            for summary in summaries(part.name, sources, [found[0] for found in samples], references):
+                run.notify("on_summary", summary)
         return run.ranks.on_master(lambda: self._score(run, part, outputs))
 
     def _score(self, run: Run, part: EvalSet, outputs: list[str]) -> dict[str, float]:

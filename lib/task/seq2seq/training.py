@@ -87,7 +87,7 @@ def _origin(settings: Settings, spec: ModelSpec, plan: Plan, folder: RunFolder) 
 def _assemble(settings: Settings, spec: ModelSpec, plan: Plan, ranks: Ranks, folder: RunFolder, started: float) -> Run:
     machine = hardware.start(settings, ranks.local_rank, ranks.local_size)
     from ...train import launch
-    from .decoder import Decoder
+    from .engine import TensorFlowEngine
     from .problems.default import DefaultProblem
     from .tickers import TranslateTicker, TranslationMeasure
 
@@ -96,7 +96,9 @@ def _assemble(settings: Settings, spec: ModelSpec, plan: Plan, ranks: Ranks, fol
         model = spec.build(settings.seed)
         problem = DefaultProblem(model, load_problem_options(settings.problem, settings.problem_opts))
         run = launch.build_run(problem, Schedule(settings, spec.hp.hid_size), plan, machine, ranks, folder)
-    translate = TranslationMeasure(Decoder(model, spec, machine, Ranks() if settings.translate_on_master else ranks))
+    translate = TranslationMeasure(
+        TensorFlowEngine(model, spec, machine, Ranks() if settings.translate_on_master else ranks)
+    )
     if settings.translate_dev and plan.dev_sets:
         interval, initially = settings.translate_dev_every, settings.translate_dev_initial
         tickers.insert(0, TranslateTicker(translate, plan.dev_sets, interval, initially))

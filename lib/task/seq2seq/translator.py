@@ -1,96 +1,175 @@
 """A trained model, ready for use."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from ... import hardware
+from ...data.ragged import Batch, Ragged
 from ...data.text import tidy
 from ...distributed.ranks import Ranks
 from ...errors import UsageError
 from ...settings import schema
 from ...settings.schema import setting
-from ...settings.sources import require
 from ...settings.training import HardwareSettings
-from ...train.checkpoints import Arrays, check_fit
-from ...train.evalset import encode_for_scoring
-from ...train.folder import RunFolder
-from .hp import ProblemOptions, SearchSettings
+from ...train.evalset import MAX_SCORED_TOKENS, encode_for_scoring
+from .decoder import Decoder, Translation
+from .glossary import Glossary
+from .hp import BATCH_SIZE, SearchSettings, Variety
+from .jobs import Engine
+from .loading import WeightsChoice, read_members
 from .metrics import score_translations
-from .spec import ModelSpec
+
+if TYPE_CHECKING:
+    from ...train.scoring import Scorer
+    from .models.ensemble import Ensemble
+    from .models.transformer import Transformer
+
+MAX_PREFIX_CHARS = 2000
 
 
 @dataclass(frozen=True)
-class ModelChoice(HardwareSettings):
-    folder: str = setting("", "The run folder.")
-    checkpoint: str = setting("", "best, latest, final, a step or a file; by default best, or else latest.")
-    batch_size: int = setting(64, "Sentences at a time.", least=1)
+class ModelChoice(HardwareSettings, WeightsChoice):
+    ensemble: list[str] = setting([], "Another run folder, or file of weights, whose probabilities are averaged in.")
+    batch_size: int = setting(BATCH_SIZE, "Sentences at a time.", least=1)
 
 
 @dataclass(frozen=True)
-class UseSettings(SearchSettings, ModelChoice):
+class UseSettings(Variety, SearchSettings, ModelChoice):
     """Search settings that are not given are the run's own."""
+
+    glossary: str = setting("", "A file of source term<TAB>target term; the target terms will be in the output.")
+    engine: Literal["tensorflow", "ctranslate2"] = setting("tensorflow", "What translates; ctranslate2 is an extra.")
+    int8: bool = setting(False, "With the ctranslate2 engine: 8-bit weights and arithmetic.")
+
+    def __post_init__(self) -> None:
+        is_ours = self.engine == "tensorflow"
+        mistakes = {
+            "temperature, top-k and top-p need --sample": (
+                not self.sample and (self.temperature, self.top_k, self.top_p) != (1, 0, 1)
+            ),
+            "a glossary needs beam search; remove --sample": self.glossary and self.sample,
+            "--int8 needs --engine ctranslate2": self.int8 and is_ours,
+            "--engine ctranslate2 has no ensembles, glossaries, sampling or n-best lists; use the default engine": (
+                not is_ours and (self.ensemble or self.glossary or self.sample or self.n_best > 1)
+            ),
+        }
+        for message, is_made in mistakes.items():
+            if is_made:
+                raise UsageError(message)
 
 
 class Translator:
     """Translates, scores and evaluates with the model in a run folder.
 
-    `options` are the flags of `nmt translate`, such as `checkpoint="latest"` or `beam_size=1`.
-    Under MPI, only rank 0 reads the folder, and all `ranks` must make the same calls.
+    `options` are the flags of `nmt translate`, such as `checkpoint="latest"` or `beam_size=1`; `glossary`
+    may also be a dict. Under MPI, only rank 0 reads files, and all `ranks` must make the same calls.
     """
 
     def __init__(self, folder: str | Path, *, ranks: Ranks | None = None, **options: Any) -> None:
-        ranks, given = ranks or Ranks(), schema.check(UseSettings, options | {"folder": folder})
+        terms = options.get("glossary")
+        options |= {"folder": folder} | ({"glossary": "a dict"} if isinstance(terms, Mapping) else {})
+        given = schema.check(UseSettings, options)
         self._settings = settings = UseSettings(**given)
-        search = {name: value for name, value in given.items() if name in schema.fields(SearchSettings)}
+        self._ranks = ranks = ranks or Ranks()
+        self._members = ranks.on_master(lambda: read_members(settings, settings.ensemble, given))
+        self._spec = spec = self._members[0].spec
+        glossary = Glossary.of(terms, spec.source) if isinstance(terms, Mapping) else None
+        if settings.glossary and not glossary:
+            glossary = ranks.on_master(lambda: Glossary.read(settings.glossary, spec.source))
+        self._decoder = Decoder(self._start_engine(), spec, glossary)
 
-        def read() -> tuple[ModelSpec, Path, Arrays]:
-            require(settings, "folder")
-            stored = RunFolder(folder)
-            spec, path = ModelSpec.load(stored, **search), stored.checkpoints.find(settings.checkpoint)
-            return spec, path, spec.read_weights(path)
+    def translate(self, lines: Iterable[str], prefixes: Iterable[str] | None = None) -> list[str]:
+        """The best translation of each line, in order. Each starts with its line's prefix, if there is one."""
+        return self._decoder.translate(*_with_prefixes(lines, prefixes))
 
-        self._spec, path, weights = ranks.on_master(read)
-        machine = hardware.start(settings, ranks.local_rank, ranks.local_size)
-        from ...layers.weights import assign
-        from ...train.scoring import Scorer
-        from .decoder import Decoder
-        from .problems.default import DefaultProblem
+    def search(self, lines: Iterable[str], prefixes: Iterable[str] | None = None) -> list[list[Translation]]:
+        """The `n_best` translations of each line, the best first, with their scores and alignments."""
+        if self._settings.engine != "tensorflow":
+            raise UsageError("the ctranslate2 engine gives only text; use the default engine")
+        return self._decoder.search(*_with_prefixes(lines, prefixes))
 
-        model = self._spec.build()
-        check_fit(weights, model.weights, path)
-        assign(model.weights, weights)
-        self._decoder = Decoder(model, self._spec, machine, ranks)
-        self._scorer = Scorer(DefaultProblem(model, ProblemOptions()), machine, ranks, 32 * settings.batch_size)
-
-    def translate(self, lines: Iterable[str]) -> list[str]:
-        """One translation for each line, in order."""
-        return self._decoder.translate(_tidied(lines)[0], self._settings.batch_size)
-
-    def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[float]:
-        """Each target's summed natural-log probability, EOS included."""
-        examples = encode_for_scoring(_tidied(sources, targets), self._spec.vocs, "the input")
-        return self._scorer.sums(examples)["log_prob"].tolist()
+    def score(self, sources: Iterable[str], targets: Iterable[str] | Iterable[Translation]) -> list[float]:
+        """Each target's summed natural-log probability, EOS included. A `Translation` is scored by its own ids."""
+        given: Any = targets if isinstance(targets, str) else list(targets)
+        if not (given and isinstance(given[0], Translation)):
+            return self._log_probs(encode_for_scoring(_tidied(sources, given), self._spec.vocs, "the input"))
+        lines, ids = _tidied(sources, [target.text for target in given])[0], [target.ids for target in given]
+        if not all(0 < len(row) <= MAX_SCORED_TOKENS and max(row) < len(self._spec.target) for row in ids):
+            raise UsageError(f"a translation to score needs 1 to {MAX_SCORED_TOKENS} ids of this model's vocabulary")
+        source = encode_for_scoring([lines], self._spec.vocs, "the input").sides[0]
+        return self._log_probs(Batch.of(source, Ragged.of(ids)))
 
     def evaluate(self, sources: Iterable[str], references: Iterable[str]) -> dict[str, Any]:
-        """BLEU and chrF with their signatures, the loss and accuracies."""
+        """BLEU, chrF and TER with their signatures, the loss, accuracies, and the speed of translating."""
         lines = _tidied(sources, references)
         if not lines[0]:
             raise UsageError("there is nothing to evaluate")
         losses = self._scorer.summary(encode_for_scoring(lines, self._spec.vocs, "the input"))
-        scores, signatures = score_translations(self.translate(lines[0]), list(map(self._spec.target.rejoin, lines[1])))
-        return _lower_keys(scores) | losses | {"signatures": _lower_keys(signatures)}
+        self._decoder.warm_up(lines[0])
+        started, before = time.perf_counter(), self._decoder.tokens_made
+        outputs = self._decoder.translate(lines[0])
+        seconds, tokens = time.perf_counter() - started, self._decoder.tokens_made - before
+        speed = {"sentences_per_second": len(outputs) / seconds, "tokens_per_second": tokens / seconds}
+        scores, signatures = score_translations(outputs, list(map(self._spec.target.rejoin, lines[1])), with_ter=True)
+        return _lower_keys(scores) | losses | {"speed": speed, "signatures": _lower_keys(signatures)}
+
+    def _log_probs(self, examples: Batch) -> list[float]:
+        return self._scorer.sums(examples)["log_prob"].tolist()
+
+    def _start_engine(self) -> Engine:
+        settings = self._settings
+        if settings.engine == "ctranslate2":
+            from .ct2.engine import CTranslate2Engine
+
+            return CTranslate2Engine(self._members[0], settings, self._ranks, settings.int8, settings.batch_size)
+        machine, model = self._built
+        from .engine import TensorFlowEngine
+
+        return TensorFlowEngine(model, self._spec, machine, self._ranks, settings, settings.batch_size)
+
+    @cached_property
+    def _built(self) -> tuple[hardware.Hardware, "Transformer | Ensemble"]:
+        machine = hardware.start(self._settings, self._ranks.local_rank, self._ranks.local_size)
+        from .models.ensemble import Ensemble
+
+        models, self._members = [member.build() for member in self._members], []  # Frees the arrays.
+        return machine, Ensemble(models) if models[1:] else models[0]
+
+    @cached_property
+    def _scorer(self) -> "Scorer":
+        machine, model = self._built
+        from ...train.scoring import Scorer
+        from .problems.forced import ForcedProblem
+
+        return Scorer(ForcedProblem(model), machine, self._ranks, 32 * self._settings.batch_size)
+
+
+def check_prefixes(prefixes: Sequence[str], name: str, first: int = 1) -> None:
+    for number, prefix in enumerate(prefixes, first):
+        if len(prefix) > MAX_PREFIX_CHARS:
+            raise UsageError(f"{name}, line {number}, has over {MAX_PREFIX_CHARS} characters; shorten that prefix")
+
+
+def _with_prefixes(lines: Iterable[str], prefixes: Iterable[str] | None) -> list[list[str]]:
+    if prefixes is None:
+        return _tidied(lines)
+    sides = _tidied(lines, prefixes, other="prefixes")
+    check_prefixes(sides[1], "the list of prefixes")
+    return sides
 
 
 def _lower_keys(values: dict[str, Any]) -> dict[str, Any]:
     return {name.lower(): value for name, value in values.items()}
 
 
-def _tidied(*sides: Iterable[str]) -> list[list[str]]:
+def _tidied(*sides: Iterable[str], other: str = "targets") -> list[list[str]]:
     if any(isinstance(side, str) for side in sides):
         raise TypeError("give a list of lines, not one string")
     lines = [[tidy(line.replace("\n", " ")) for line in side] for side in sides]
     if len(lines[0]) != len(lines[-1]):
-        raise UsageError(f"there are {len(lines[0])} sources but {len(lines[-1])} targets")
+        raise UsageError(f"there are {len(lines[0])} sources but {len(lines[-1])} {other}")
     return lines

@@ -51,6 +51,9 @@ class Ticker:
     def after_train_batch(self, run: "Run") -> None:
         """After each update."""
 
+    def on_summary(self, run: "Run", summary: Any) -> None:
+        """A TensorBoard `Summary` message with text or a picture. Only rank 0 hears of it."""
+
     def after_dev_run(self, run: "Run", dev: DevRun) -> None:
         """After the dev sets were scored or translated."""
 

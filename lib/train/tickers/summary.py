@@ -58,6 +58,10 @@ class Summary(Ticker):
             with writing(run.folder.path):
                 self._event(run.clock.step, summary=summary_pb2.Summary(value=values))
 
+    def on_summary(self, run: Run, summary: Any) -> None:
+        with writing(run.folder.path):
+            self._event(run.clock.step, summary=summary)
+
     def before_checkpoint(self, run: Run) -> None:
         with writing(run.folder.path):
             sync(self._files[0])

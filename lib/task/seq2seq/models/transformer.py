@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from ....data.packing import Side
-from ....layers.attention import Attention, AttentionShape, GridView, Memory, Sight, StepView, View
+from ....data.voc import BOS
+from ....layers.attention import Attention, AttentionShape, BeamView, GridView, Live, Memory, Sight, StepView, View
 from ....layers.basic import Dense, Dropout, FeedForward, Norm, Residual
 from ....layers.loss import OutputLayer
 from ....layers.mode import Mode
@@ -42,10 +42,9 @@ class Layer:
         self.own = Attention(scope / "self", shape, hp.rotary_base)
         if is_decoder:
             self.cross = Attention(scope / "cross", shape)
-        gated = hp.ffn_type == "swiglu"
-        self.ffn = FeedForward(scope / "ffn", hp.hid_size, hp.ff_size, gated, hp.dense_bias, hp.relu_dropout)
+        self.ffn = FeedForward(scope / "ffn", hp.hid_size, hp.ff_size, hp.ffn_type, hp.dense_bias, hp.relu_dropout)
         self.wrap = {
-            name: Residual(scope / name, hp.hid_size, hp.res_steps, hp.res_dropout)
+            name: Residual(scope / name, hp.hid_size, hp.res_steps, hp.res_dropout, hp.norm_epsilon)
             for name in (("self", "cross", "ffn") if is_decoder else ("self", "ffn"))
         }
 
@@ -60,18 +59,18 @@ class Stack:
         self.dropout = Dropout(scope / "embedding", hp.res_dropout if hp.emb_dropout is None else hp.emb_dropout)
         depth = hp.num_layers_dec if is_decoder else hp.num_layers_enc
         self.layers = [Layer(scope / index, hp, is_decoder) for index in range(depth)]
-        self.norm = Norm(scope / "norm", hp.hid_size) if hp.normalize_out else None
-        half = hp.hid_size // 2
-        self.frequencies = 1e4 ** (-np.arange(half) / max(1, half - 1))
+        self.norm = Norm(scope / "norm", hp.hid_size, hp.norm_epsilon) if hp.normalize_out else None
 
     def embed(self, ids: tf.Tensor, view: View, mode: Mode, is_first: tf.Tensor | None = None) -> tf.Tensor:
-        """Where `is_first`, the decoder has no previous token, and reads zeros."""
+        """Where `is_first`, the decoder has no previous token, and reads zeros or else BOS."""
+        if self.hp.start_from_bos and is_first is not None:
+            ids, is_first = tf.where(is_first, BOS, ids), None
         scale = self.hp.emb_size**0.5 if self.hp.rescale_emb else 1.0
         x = tf.gather(mode.exact(self.table), ids)
         x *= scale if is_first is None else tf.where(is_first, 0.0, scale)[..., None]
         x = tf.cast(x if self.bias is None else x + mode.exact(self.bias), mode.dtype)
         x = self.widen(x, mode) if self.widen else x
-        return self.dropout(x + view.waves(self.frequencies, mode.dtype), view.keys, mode)
+        return self.dropout(x + view.waves(self.hp.frequencies, mode.dtype), view.keys, mode)
 
     def __call__(
         self,
@@ -137,6 +136,10 @@ class Transformer:
         x, _, _ = self.decoder(x, view, view.sight(view, mode.dtype, causal=True), mode, seen)
         return self.narrow(x, mode) if self.narrow else x
 
+    def logits(self, source: Side, target: Side, mode: Mode) -> tf.Tensor:
+        """Float32 [target tokens, vocabulary]."""
+        return self.output.logits(self(source, target, mode), mode)
+
     def start(self, source: Side, hypotheses: int, mode: Mode) -> tuple[SourceCache, list[Memory]]:
         """Encodes a grid with one sentence in each row. Returns it with the hypotheses' empty past."""
         view, memories = self._encode(source, mode)
@@ -145,17 +148,22 @@ class Transformer:
         return SourceCache(memories, view.real_tokens_bias(mode.dtype)), past
 
     def step(
-        self, ids: tf.Tensor, position: tf.Tensor, cache: SourceCache, past: list[Memory], mode: Mode
+        self,
+        ids: tf.Tensor,
+        position: tf.Tensor,
+        cache: SourceCache,
+        past: list[Memory],
+        mode: Mode,
+        live: Live | None = None,
     ) -> tuple[tf.Tensor, list[Memory], tf.Tensor]:
-        """Reads the last ids [sentences, hypotheses].
+        """Reads the last ids [sentences, hypotheses]. `past` has a row for each `live` one; by default all are.
 
-        Returns logits [sentences x hypotheses, vocabulary], the longer past, and the attention to the
-        source, as a mean over the last layer's heads: [sentences, hypotheses, source length].
+        Returns logits [live, vocabulary], the longer past, and the attention to the source, as a mean
+        over the last layer's heads: [sentences, hypotheses, source length].
         """
-        view = StepView(position, self.hp.num_heads)
-        # A sentence's hypotheses are the queries of one row, so they share its memory without copies.
-        seen = Source(StepView(position, self.hp.num_heads, ids.shape[1]), cache.memories, Sight(cache.bias))
-        x = self.decoder.embed(tf.reshape(ids, [-1]), view, mode, is_first=position == 0)
+        view, live = StepView(position, self.hp.num_heads), live or Live.of(tf.ones_like(ids, tf.bool))
+        seen = Source(BeamView(view, live), cache.memories, Sight(cache.bias))
+        x = self.decoder.embed(live.pick(ids), view, mode, is_first=position == 0)
         x, past, shares = self.decoder(x, view, Sight(), mode, seen, past)
         logits = self.output.logits(self.narrow(x, mode) if self.narrow else x, mode)
         return logits, past, tf.reduce_mean(tf.cast(shares, tf.float32), 1)

@@ -30,7 +30,7 @@ class DefaultProblem(Problem):
         return {"loss": loss, "tokens": tf.reduce_sum(is_real)}
 
     def logits(self, sides: tuple[Side, ...], mode: Mode) -> tf.Tensor:
-        return self.model.output.logits(self.model(sides[0], sides[1], mode), mode)
+        return self.model.logits(sides[0], sides[1], mode)
 
     def divisor(self, tokens: tf.Tensor) -> tf.Tensor:
         divisor = tf.ones([]) if self.options.sum_loss else tokens

@@ -1,0 +1,46 @@
+"""The commands as Python calls. Keywords are the commands' flags, and mistakes raise `UsageError`."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from .data.mkvoc import VocSettings, make_voc
+from .distributed.ranks import connect
+from .files import refuse_overwriting
+from .settings import schema
+from .settings.sources import require
+from .task.seq2seq import averaging, exporting, importing, training
+from .task.seq2seq.configure import configure
+from .train.run import Ending
+
+
+def mkvoc(outvoc: str | Path, **options: Any) -> float:
+    """`nmt mkvoc`. Returns the share of the text's tokens that the vocabulary covers."""
+    settings = schema.load(VocSettings, options | {"outvoc": outvoc})
+    require(settings, "text", "outvoc", "n_words")
+    refuse_overwriting(settings.outvoc, *settings.text)
+    voc, coverage = make_voc(settings)
+    voc.save(settings.outvoc)
+    return coverage
+
+
+def train(folder: str | Path, **settings: Any) -> Ending:
+    """`nmt train`, also under mpirun. Returns `(is_finished, reason)`; the same call resumes a stopped run."""
+    ranks = connect()
+    return training.train(ranks.on_master(lambda: configure(settings | {"folder": folder})), ranks)
+
+
+def average(folder: str | Path, output: str | Path, last: int = averaging.AverageSettings.last) -> list[int]:
+    """`nmt average`. Returns the steps that went into the mean."""
+    return averaging.average(schema.load(averaging.AverageSettings, {"folder": folder, "output": output, "last": last}))
+
+
+def export(
+    folder: str | Path, output: str | Path, format: Literal["ctranslate2", "savedmodel"], **options: Any
+) -> None:
+    """`nmt export`."""
+    exporting.export(options | {"folder": folder, "output": output, "format": format})
+
+
+def import_model(folder: str | Path, format: Literal["tf1", "marian"], **options: Any) -> None:
+    """`nmt import`: makes the run folder `folder`."""
+    importing.import_model(schema.load(importing.ImportSettings, options | {"folder": folder, "format": format}))

@@ -1,0 +1,11 @@
+"""Writes a model and its tokenizer files for CTranslate2, or as a SavedModel for TensorFlow Serving."""
+
+from ..distributed.ranks import Ranks
+from ..settings.sources import parse_flags
+from ..task.seq2seq.exporting import ExportSettings, export
+
+
+def main(argv: list[str], ranks: Ranks) -> None:
+    given = parse_flags(ExportSettings, argv, "export", __doc__)
+    export(given)
+    print(f"{given['output']} is ready")

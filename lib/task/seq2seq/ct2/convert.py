@@ -1,0 +1,157 @@
+"""Our Transformer as a CTranslate2 model. This needs no TensorFlow."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ....data.ragged import Array
+from ....data.voc import BOS, EOS, SPECIALS, UNK
+from ....errors import UsageError, missing_extra
+from ..hp import Hp
+from ..loading import Trained
+from ..spec import ModelSpec
+
+_SPECIALS = ("<s>", "</s>", "<unk>")
+_ACTIVATIONS = {"conv_relu": "RELU", "swiglu": "SWISH", "swish": "SWISH", "gelu": "GELU"}
+_MIN_POSITIONS = 2048
+
+
+def check_convertible(hp: Hp) -> None:
+    steps = hp.res_steps.replace("d", "")
+    obstacles = {
+        f"its layers are pre-norm (nlda) or post-norm (ldan), not res_steps {hp.res_steps}": steps
+        not in ("nla", "lan"),
+        "its attention needs key_size and value_size equal to hid_size": {hp.key_size, hp.value_size} != {hp.hid_size},
+        "it cannot add sinusoidal to rotary positions in a post-norm model": hp.rotary_base and steps == "lan",
+    }
+    for obstacle, is_met in obstacles.items():
+        if is_met:
+            raise UsageError(f"CTranslate2 cannot run this model: {obstacle}; a SavedModel or the default engine can")
+    if not find_spec("ctranslate2"):
+        raise missing_extra("CTranslate2", "ctranslate2")
+
+
+def token_names(spec: ModelSpec) -> list[list[str]]:
+    """For each side. CTranslate2 knows tokens by their text, so a special one that a word also spells gets a space."""
+    source, target = (voc.tokens[len(SPECIALS) :] for voc in spec.vocs)
+    specials = [name + " " * (name in source or name in target) for name in _SPECIALS]
+    return [specials + source, specials + target]
+
+
+def positions(trained: Trained) -> int:
+    """The longest source or translation that the converted model takes."""
+    return max(_MIN_POSITIONS, 4 * trained.spec.typical_length + 8)
+
+
+def convert(trained: Trained, folder: Path, int8: bool) -> None:
+    hp = trained.spec.hp
+    check_convertible(hp)
+    from ctranslate2 import specs
+
+    try:
+        model = specs.TransformerSpec(*(_Stack(trained, side, specs).spec for side in ("encoder", "decoder")))
+    except KeyError as error:
+        raise UsageError(f"{trained.path} does not fit: {error.args[0]} is missing") from None
+    source, target = token_names(trained.spec)
+    model.register_source_vocabulary(source)
+    model.register_target_vocabulary(target)
+    config = model.config
+    config.bos_token = config.decoder_start_token = target[BOS]
+    config.eos_token, config.unk_token = target[EOS], target[UNK]
+    config.add_source_eos, config.layer_norm_epsilon = True, hp.norm_epsilon
+    model.validate()
+    model.optimize("int8" if int8 else None)
+    model.save(str(folder))
+
+
+class _Stack:
+    """Fills the specification of the encoder or the decoder."""
+
+    def __init__(self, trained: Trained, side: str, specs: Any) -> None:
+        self.hp = hp = trained.spec.hp
+        self.weights, self.side, self.is_decoder = trained.weights, side, side == "decoder"
+        self.size = len(trained.spec.vocs[self.is_decoder])
+        depth = hp.num_layers_dec if self.is_decoder else hp.num_layers_enc
+        options = {
+            "pre_norm": hp.res_steps.replace("d", "") == "nla",
+            "no_final_norm": True,
+            "activation": specs.Activation[_ACTIVATIONS[hp.ffn_type]],
+            "ffn_glu": hp.ffn_type == "swiglu",
+        }
+        if hp.rotary_base:
+            options |= {"rotary_dim": 0, "rotary_interleave": False, "rotary_base": hp.rotary_base}
+        if self.is_decoder:
+            options["alignment_heads"] = 0  # The mean of all.
+        kind = specs.TransformerDecoderSpec if self.is_decoder else specs.TransformerEncoderSpec
+        self.spec = spec = kind(depth, hp.num_heads, **options)
+        for index, layer in enumerate(spec.layer):
+            self._fill_layer(layer, f"{side}/{index}")
+        if hp.rotary_base:  # CTranslate2 adds no sinusoids if the first layer is rotary.
+            spec.layer.insert(0, self._idle_layer(type(spec.layer[0])))
+        # The specification admits no new attributes, but the runtime reads these two wherever they are.
+        if hp.normalize_out:
+            vars(spec)["layer_norm"] = specs.common_spec.LayerNormSpec()
+            self._fill_norm(spec.layer_norm, side)
+        vars(spec)["position_encodings"] = specs.transformer_spec.PositionEncoderSpec()
+        spec.position_encodings.encodings = self._waves(positions(trained))
+        self._fill_tables()
+
+    def _waves(self, count: int) -> Array:
+        angles = np.arange(count, dtype=np.float32)[:, None] * self.hp.frequencies.astype(np.float32)
+        waves = np.concatenate([np.sin(angles), np.cos(angles)], 1)
+        if self.hp.inp_emb_bias and not self.is_decoder:
+            waves += self._widened(self.weights["encoder/embedding/bias"])
+        return waves
+
+    def _widened(self, x: Array) -> Array:
+        return x if self.hp.emb_size == self.hp.hid_size else x @ self.weights[f"{self.side}/widen/kernel"]
+
+    def _fill_tables(self) -> None:
+        hp, spec = self.hp, self.spec
+        table = self.weights["embedding/table" if hp.share_emb else f"{self.side}/embedding/table"][: self.size]
+        (spec.embeddings if self.is_decoder else spec.embeddings[0]).weight = self._widened(table)
+        spec.scale_embeddings = hp.emb_size**0.5 if hp.rescale_emb else False
+        if self.is_decoder:
+            spec.start_from_zero_embedding = not hp.start_from_bos
+            output = table if hp.dwwt else self.weights["output/table"]
+            narrows = hp.dwwt and hp.emb_size != hp.hid_size
+            spec.projection.weight = output @ self.weights["output/narrow/kernel"].T if narrows else output
+            if hp.loss_bias:
+                spec.projection.bias = self.weights["output/bias"]
+
+    def _fill_layer(self, layer: Any, path: str) -> None:
+        self._fill_attention(layer.self_attention, f"{path}/self", ["query", "key", "value"], ["output"])
+        if self.is_decoder:
+            self._fill_attention(layer.attention, f"{path}/cross", ["query"], ["key", "value"], ["output"])
+        is_gated = self.hp.ffn_type == "swiglu"
+        self._fill_norm(layer.ffn.layer_norm, f"{path}/ffn")
+        self._fill_dense(layer.ffn.linear_0, f"{path}/ffn", ["gate" if is_gated else "expand"])
+        self._fill_dense(layer.ffn.linear_1, f"{path}/ffn", ["output"])
+        if is_gated:
+            self._fill_dense(layer.ffn.linear_0_noact, f"{path}/ffn", ["expand"])
+
+    def _idle_layer(self, kind: Any) -> Any:
+        """A pre-norm layer that adds zero, as narrow as a layer can be."""
+        width, heads, layer = self.hp.hid_size, self.hp.num_heads, kind(head_dim=1)
+        parts = [(layer.self_attention, layer.self_attention.linear, [3 * heads])]
+        parts += [(layer.attention, layer.attention.linear, [heads, 2 * heads])] if self.is_decoder else []
+        for part, linears, sizes in [*parts, (layer.ffn, [layer.ffn.linear_0, layer.ffn.linear_1], [heads])]:
+            part.layer_norm.gamma = part.layer_norm.beta = np.zeros(width, np.float32)
+            for linear, shape in zip(linears, [*((size, width) for size in sizes), (width, heads)]):
+                linear.weight = np.zeros(shape, np.float32)
+        return layer
+
+    def _fill_attention(self, attention: Any, path: str, *groups: list[str]) -> None:
+        self._fill_norm(attention.layer_norm, path)
+        for linear, names in zip(attention.linear, groups):
+            self._fill_dense(linear, path, names)
+
+    def _fill_dense(self, linear: Any, path: str, names: list[str]) -> None:
+        linear.weight = np.concatenate([self.weights[f"{path}/{name}/kernel"].T for name in names])
+        if self.hp.dense_bias:
+            linear.bias = np.concatenate([self.weights[f"{path}/{name}/bias"] for name in names])
+
+    def _fill_norm(self, norm: Any, path: str) -> None:
+        norm.gamma, norm.beta = self.weights[f"{path}/norm/scale"], self.weights[f"{path}/norm/bias"]

@@ -1,0 +1,91 @@
+"""Runs our own search on batches of jobs."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ...data.ragged import Array
+from ...data.shuffle import scramble
+from ...data.voc import EOS
+from ...distributed.ranks import Ranks
+from ...hardware import Hardware, memory_advice
+from .choosers import ABSENT, Guide, Likeliest, Sampled, WithTerms
+from .glossary import word_parts
+from .hp import BATCH_SIZE, Variety
+from .jobs import Hypothesis, Job, batches_of, in_order
+from .models.ensemble import Ensemble
+from .models.transformer import Transformer
+from .search import BeamSearch
+from .spec import ModelSpec
+
+_BANK_ROOM = 8  # A search for terms has this many more hypotheses, as they are spread over banks.
+
+
+class TensorFlowEngine:
+    def __init__(
+        self,
+        model: Transformer | Ensemble,
+        spec: ModelSpec,
+        hardware: Hardware,
+        ranks: Ranks,
+        variety: Variety | None = None,
+        batch_size: int = BATCH_SIZE,
+    ) -> None:
+        self.model, self.spec, self.hardware, self.ranks = model, spec, hardware, ranks
+        self.variety, self.batch_size = variety or Variety(), batch_size
+        self._beam = max(spec.hp.beam_size, self.variety.n_best)
+        self._usual = self._search_with(Sampled(self.variety) if self.variety.sample else Likeliest(self._beam))
+
+    @cached_property
+    def _with_terms(self) -> BeamSearch:
+        return self._search_with(WithTerms(self._beam + _BANK_ROOM, word_parts(self.spec.target)))
+
+    def _search_with(self, chooser: Likeliest) -> BeamSearch:
+        spec, precision = self.spec, self.hardware.precision
+        return BeamSearch(self.model, spec.hp, spec.target.blank, precision, chooser, self.variety.n_best)
+
+    def search(self, jobs: Sequence[Job]) -> list[list[Hypothesis]]:
+        # Sentences without terms go apart, so that a glossary does not change their translations.
+        groups = [np.flatnonzero([bool(job.terms) == has_terms for job in jobs]) for has_terms in (False, True)]
+        return in_order(groups, [self._search_alike([jobs[place] for place in group]) for group in groups])
+
+    def _search_alike(self, jobs: list[Job]) -> list[list[Hypothesis]]:
+        if not jobs:
+            return []
+        search = self._with_terms if jobs[0].terms else self._usual
+        is_guided = self.variety.sample or any(job.prefix or job.terms for job in jobs)
+        function = (search.guided if is_guided else search.function).get_concrete_function()
+
+        def run(index: Array) -> list[list[Hypothesis]]:
+            batch = [jobs[place] for place in index]
+            inputs: list[Any] = [_padded([job.source for job in batch], EOS), np.array([len(j.source) for j in batch])]
+            inputs += [_guide(batch)] if is_guided else []
+            found = function(*tf.nest.map_structure(lambda x: tf.constant(x.astype(np.int32)), inputs))
+            rows = [
+                Hypothesis(ids[:length], focus[:length], log_probs[:length], log_prob, score)
+                for ids, focus, log_probs, length, log_prob, score in zip(*(x.numpy().tolist() for x in found))
+            ]
+            count = search.n_best
+            return [
+                [row for row in rows[at : at + count] if row.ids] or rows[at : at + 1]
+                for at in range(0, len(rows), count)
+            ]
+
+        batches = batches_of(jobs, self.batch_size, search.chooser.beam)
+        with memory_advice("the beam size or --batch-size"):
+            return in_order(batches, self.ranks.share(run, batches, self.hardware.lanes))
+
+
+def _guide(jobs: Sequence[Job]) -> Guide:
+    most = max(len(job.terms) for job in jobs) or 1
+    terms = _padded([term for job in jobs for term in job.terms + [[]] * (most - len(job.terms))], ABSENT)
+    keys = scramble(np.array([job.key for job in jobs], np.uint64))
+    return Guide(keys, _padded([job.prefix for job in jobs], ABSENT), terms.reshape(len(jobs), most, -1))
+
+
+def _padded(rows: Sequence[list[int]], filler: int) -> Array:
+    width = max(map(len, rows)) or 1
+    return np.array([row + [filler] * (width - len(row)) for row in rows], np.int32)

@@ -1,0 +1,72 @@
+"""Terms whose translations are fixed: the file, and finding them in a line."""
+
+import re
+from collections.abc import Iterable, Mapping
+from itertools import chain
+
+import numpy as np
+
+from ...data.ragged import Array
+from ...data.text import read_blocks, tidy
+from ...data.voc import UNK, Voc
+from ...errors import UsageError
+
+MAX_TERM_CHARS = 200
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"  # Thai to Khmer, kana, Han.
+_MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"  # Accents and Indic vowel signs, which \w lacks.
+_LETTER = rf"(?:[^\W{_UNSPACED}]|[{_MARKS}])"
+_UNIT = re.compile(rf"{_LETTER}+|\S")
+_WORD_PART = re.compile(rf"{_LETTER}|\ufffd")  # Part of a character decodes as U+FFFD.
+
+
+class Glossary:
+    """Source terms match whole words, whatever their case. Where two overlap, the earlier and longer wins."""
+
+    def __init__(self, entries: Iterable[tuple[str, str, str]], voc: Voc) -> None:
+        """An entry is its place, for messages, and its two terms. `voc` is the source's."""
+        self._voc = voc
+        self._targets: dict[tuple[str, ...], str] = {}
+        for place, source, target in entries:
+            if not (source.strip() and target.strip()) or max(len(source), len(target)) > MAX_TERM_CHARS:
+                raise UsageError(f"{place}: each term must have 1 to {MAX_TERM_CHARS} characters")
+            key = tuple(unit.casefold() for unit in _UNIT.findall(voc.rejoin(source)))
+            if self._targets.setdefault(key, target) != target:
+                raise UsageError(f"{place}: {source!r} already has the translation {self._targets[key]!r}; keep one")
+        self._lengths = sorted({len(key) for key in self._targets if key}, reverse=True)
+
+    @staticmethod
+    def of(terms: Mapping[str, str], voc: Voc) -> "Glossary":
+        if not all(isinstance(term, str) for term in chain(*terms.items())):
+            raise UsageError("a glossary maps text to text")
+        pairs = ([tidy(term.replace("\n", " ")) for term in pair] for pair in terms.items())
+        return Glossary(((f"the glossary's {source!r}", source, target) for source, target in pairs), voc)
+
+    @staticmethod
+    def read(path: str, voc: Voc) -> "Glossary":
+        entries = []
+        for number, line in enumerate(chain.from_iterable(read_blocks(path)), 1):
+            if line.count("\t") == 1:
+                source, target = map(tidy, line.split("\t"))
+                entries.append((f"{path}, line {number}", source, target))
+            elif line:
+                raise UsageError(f"{path}, line {number}, must hold a source term, one tab and a target term")
+        return Glossary(entries, voc)
+
+    def find(self, line: str) -> list[tuple[int, str]]:
+        """Where each source term starts in the rejoined line, and its target term."""
+        units = list(_UNIT.finditer(self._voc.rejoin(line)))
+        words, found, place = tuple(unit[0].casefold() for unit in units), [], 0
+        while place < len(words):
+            keys = (words[place : place + length] for length in self._lengths)
+            key = next((key for key in keys if key in self._targets), ())
+            if key:
+                found.append((units[place].start(), self._targets[key]))
+            place += len(key) or 1
+        return found
+
+
+def word_parts(voc: Voc) -> Array:
+    """For each id, whether it adds letters to the word before it."""
+    texts = (voc.decode([index]).removeprefix(voc.joiner) for index in range(len(voc)))
+    glued = [not voc.is_word_boundary(UNK, index) and bool(_WORD_PART.match(text)) for index, text in enumerate(texts)]
+    return np.array(glued) & (np.arange(len(voc)) > UNK)

@@ -1,0 +1,157 @@
+"""OPUS-MT and other models of the `MarianMTModel` class in Hugging Face's transformers, under our names."""
+
+import json
+import re
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...data.voc import MarianVoc
+from ...errors import UsageError, missing_extra
+from ...files import read_small
+from ...train.checkpoints import Arrays
+from .hp import load_hp
+from .spec import ModelSpec
+from .tensor_files import read_tensors
+
+# What `train --init-from` inherits: a trained model needs a far lower rate than a new one.
+FINE_TUNING = {"learning_rate": 5e-5, "batch_maker": "packed", "batch_len": 2000, "patience": 5}
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+_MAX_FILE_BYTES = 64 << 20
+_ACTIVATIONS = {"swish": "swish", "silu": "swish", "relu": "conv_relu", "gelu": "gelu"}
+_RENAMES = (
+    (r"^model\.(\w+)\.layers\.(\d+)\.", r"\1/\2/"),
+    (r"final_layer_norm\.", "ffn/norm/"),
+    (r"_layer_norm\.", ".norm/"),
+    (r"self_attn\.", "self/"),
+    (r"encoder_attn\.", "cross/"),
+    (r"q_proj\.", "query/"),
+    (r"k_proj\.", "key/"),
+    (r"v_proj\.", "value/"),
+    (r"out_proj\.", "output/"),
+    (r"fc1\.", "ffn/expand/"),
+    (r"fc2\.", "ffn/output/"),
+    (r"norm/weight$", "norm/scale"),
+    (r"weight$", "kernel"),
+)
+# Tied tables are stored under any one of their names.
+_TABLES = ("model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight", "lm_head.weight")
+_SHARED_TABLE = "model.shared.weight"
+
+
+def read_marian(name: str, hp_changes: dict[str, Any], typical_length: int) -> tuple[ModelSpec, Arrays]:
+    """`name` is a folder, or else a model on the Hugging Face Hub."""
+    folder = Path(name) if Path(name).is_dir() else _download(name)
+    config = _read_json(folder / "config.json")
+    if config.get("model_type") != "marian":
+        raise UsageError(f"{name} is a model of type {config.get('model_type')!r}; only marian can be imported")
+    path = next((folder / file for file in _WEIGHT_FILES if (folder / file).is_file()), None)
+    if not path:
+        raise UsageError(f"{name} has no {' or '.join(_WEIGHT_FILES)}")
+    try:
+        source, target = _read_vocs(folder, config)
+        weights = _convert(read_tensors(path), config, source, target)
+        hp = _hp(config, _read_json(folder / "generation_config.json", is_needed=False), weights)
+    except (KeyError, TypeError, RuntimeError) as error:
+        raise UsageError(f"{name} is not a whole Marian model ({type(error).__name__}: {error})") from None
+    return ModelSpec(load_hp("transformer", hp | hp_changes), source, target, typical_length), weights
+
+
+def _download(name: str) -> Path:
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+        raise UsageError(f"{name} is neither a folder nor a name such as Helsinki-NLP/opus-mt-en-de")
+    if not find_spec("huggingface_hub"):
+        raise missing_extra("The Hugging Face client", "marian")
+    from huggingface_hub import snapshot_download
+
+    try:
+        for file in _WEIGHT_FILES:  # A model may have both, and one is enough.
+            folder = Path(snapshot_download(name, allow_patterns=["*.json", "*.spm", file]))
+            if (folder / file).exists():
+                break
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise UsageError(f"{name} is not a folder, and downloading it from Hugging Face failed: {reason}") from None
+    return folder
+
+
+def _read_json(path: Path, is_needed: bool = True) -> dict[str, Any]:
+    try:
+        values = json.loads(read_small(path, _MAX_FILE_BYTES)) if is_needed or path.exists() else {}
+    except (ValueError, RecursionError):
+        values = None
+    if not isinstance(values, dict):
+        raise UsageError(f"{path} must hold a JSON object")
+    return values
+
+
+def _read_vocs(folder: Path, config: dict[str, Any]) -> list[MarianVoc]:
+    tokenizer, vocs = _read_json(folder / "tokenizer_config.json", is_needed=False), []
+    files = ("vocab.json", "target_vocab.json" if tokenizer.get("separate_vocabs") else "vocab.json")
+    for side, file in zip(("source", "target"), files):
+        ids = _read_json(folder / file)
+        start = config["decoder_start_token_id"] if side == "target" else ids["<pad>"]
+        specials = [start, ids["</s>"], ids["<unk>"]]
+        if sorted(ids.values()) != list(range(len(ids))) or len(set(specials) & set(ids.values())) < len(specials):
+            raise UsageError(f"{folder / file} must number its tokens from 0, with a start token of its own")
+        words = [token for token in sorted(ids, key=ids.__getitem__) if ids[token] not in specials]
+        vocs.append(MarianVoc(read_small(folder / f"{side}.spm", _MAX_FILE_BYTES), words, specials))
+    return vocs
+
+
+def _convert(arrays: Arrays, config: dict[str, Any], source: MarianVoc, target: MarianVoc) -> Arrays:
+    """A name that has no counterpart passes through, to be reported as a misfit."""
+    shared = arrays.pop(_SHARED_TABLE, None)
+    if shared is None and config.get("share_encoder_decoder_embeddings", True):
+        shared = next((arrays[name] for name in _TABLES if name in arrays), None)
+    inputs, outputs, head = (arrays.pop(name, shared) for name in _TABLES)
+    outputs, head = head if outputs is None else outputs, outputs if head is None else head
+
+    def renumbered(array: Any, voc: MarianVoc) -> Any:
+        if len(array) != len(voc):
+            raise UsageError(f"the weights are for {len(array)} tokens, but the vocabulary has {len(voc)}")
+        return array[voc.original_ids]
+
+    inputs, outputs, head = renumbered(inputs, source), renumbered(outputs, target), renumbered(head, target)
+    weights = {"encoder/embedding/table": inputs, "decoder/embedding/table": outputs}
+    weights = {"embedding/table": inputs} if np.array_equal(inputs, outputs) else weights
+    weights |= {} if np.array_equal(head, outputs) else {"output/table": head}
+    weights["output/bias"] = renumbered(arrays.pop("final_logits_bias", np.zeros(len(target))).ravel(), target)
+    for name, array in arrays.items():
+        if "embed_positions" not in name:  # They are the fixed sinusoids.
+            for pattern, replacement in _RENAMES:
+                name = re.sub(pattern, replacement, name)
+            weights[name] = array.T
+    return {name: np.ascontiguousarray(array, np.float32) for name, array in weights.items()}
+
+
+def _hp(config: dict[str, Any], generation: dict[str, Any], weights: Arrays) -> dict[str, Any]:
+    for size in ("attention_heads", "ffn_dim"):
+        if config[f"encoder_{size}"] != config[f"decoder_{size}"]:
+            raise UsageError(f"the model's encoder_{size} and decoder_{size} differ, which is not supported")
+    if (activation := config.get("activation_function", "gelu")) not in _ACTIVATIONS:
+        raise UsageError(f"the model's activation {activation!r} is not one of {', '.join(_ACTIVATIONS)}")
+    return {
+        "hid_size": config["d_model"],
+        "ff_size": config["encoder_ffn_dim"],
+        "ffn_type": _ACTIVATIONS[activation],
+        "num_heads": config["encoder_attention_heads"],
+        "num_layers_enc": config["encoder_layers"],
+        "num_layers_dec": config["decoder_layers"],
+        "res_steps": "ldan",
+        "rescale_emb": config.get("scale_embedding", False),
+        "share_emb": "embedding/table" in weights,
+        "dwwt": "output/table" not in weights,
+        "loss_bias": True,
+        "sinusoids": "marian",
+        "norm_epsilon": 1e-5,
+        "start_from_bos": True,
+        "res_dropout": config.get("dropout", 0.1),
+        "attn_dropout": config.get("attention_dropout", 0.0),
+        "relu_dropout": config.get("activation_dropout", 0.0),
+        "label_smoothing": 0.1,
+        "beam_size": generation.get("num_beams") or config.get("num_beams") or 4,
+        "len_norm": "length",
+    }
