@@ -8,6 +8,7 @@ from tickmt.data.ragged import Batch, Ragged
 from tickmt.data.voc import EOS
 from tickmt.distributed.ranks import Ranks
 from tickmt.hardware import Hardware
+from tickmt.layers import kernels
 from tickmt.task.seq2seq.hp import Hp, ProblemOptions
 from tickmt.task.seq2seq.models.transformer import Transformer
 from tickmt.task.seq2seq.problems.default import DefaultProblem
@@ -37,3 +38,13 @@ def test_a_wide_beam_equals_exhaustive_search(norm, alpha):
         assert np.array([found.log_prob, found.score])[:, row] == pytest.approx(
             [log_probs[best], scores[best]], abs=1e-4
         )
+
+
+@pytest.mark.parametrize("size", [50, 8003, 8009])  # Too small for blocks; 53 x 151; a prime.
+def test_the_searchs_kernels_equal_the_plain_formulas(size):
+    x = np.random.default_rng(0).normal(-9, 3, (7, size)).astype(np.float32)
+    x[0, -3:] = 20, 21, 22
+    assert np.array_equal(kernels.largest(tf.constant(x), 5), np.argsort(-x)[:, :5])
+    for shift in (0, 200, -200):
+        expected = np.logaddexp.reduce(x.astype(np.float64) + shift, 1, keepdims=True)
+        assert kernels.log_sum_exp(tf.constant(x + shift)).numpy() == pytest.approx(expected, abs=1e-4)

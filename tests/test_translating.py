@@ -64,6 +64,10 @@ def test_batch_size_changes_nothing(trained, translator):
         assert Translator(trained, batch_size=size, precision="float32").translate(lines) == translator.translate(lines)
 
 
+def test_bfloat16_translates_too(trained):
+    assert Translator(trained, precision="bfloat16").translate(SOURCES[:5]) == TARGETS[:5]
+
+
 def test_a_very_long_line_is_translated_whole(translator):
     source, target = " ".join(SOURCES * 10), " ".join(TARGETS * 10).split()
     found = translator.search([source])[0][0]

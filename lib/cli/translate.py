@@ -10,6 +10,7 @@ from ..data.text import STANDARD_INPUT, check_readable, read_blocks
 from ..distributed.ranks import Ranks
 from ..errors import UsageError
 from ..files import refuse_overwriting
+from ..settings import schema
 from ..settings.schema import setting
 from ..settings.sources import parse_flags
 from ..task.seq2seq.decoder import Translation
@@ -34,7 +35,7 @@ def main(argv: list[str], ranks: Ranks) -> None:
     given = parse_flags(Flags, argv, "translate", __doc__)
     flags = Flags(**given)
     total = ranks.on_master(lambda: _check(flags))
-    options = {name: value for name, value in given.items() if hasattr(UseSettings(), name) and name != "folder"}
+    options = {name: value for name, value in given.items() if name in schema.fields(UseSettings) and name != "folder"}
     translator = Translator(flags.folder, ranks=ranks, **options)
 
     def process(block: Block) -> Iterator[str]:

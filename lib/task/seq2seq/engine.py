@@ -50,7 +50,7 @@ class TensorFlowEngine:
     def search(self, jobs: Sequence[Job]) -> list[list[Hypothesis]]:
         # Sentences without terms go apart, so that a glossary does not change their translations.
         groups = [np.flatnonzero([bool(job.terms) == has_terms for job in jobs]) for has_terms in (False, True)]
-        return in_order(groups, [self._search_alike([jobs[place] for place in group]) for group in groups])
+        return in_order(groups, [self._search_alike([jobs[place] for place in group.tolist()]) for group in groups])
 
     def _search_alike(self, jobs: list[Job]) -> list[list[Hypothesis]]:
         if not jobs:
