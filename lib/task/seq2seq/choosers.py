@@ -162,5 +162,5 @@ def _term_lengths(guide: Guide) -> tf.Tensor:
 
 def _next_of_terms(matched: tf.Tensor, guide: Guide) -> tf.Tensor:
     """The token that would advance each term, or ABSENT after its end."""
-    terms = tf.pad(guide.terms, [[0, 0], [0, 0], [0, 1]], constant_values=ABSENT)
-    return tf.transpose(tf.gather(terms, tf.transpose(matched, [0, 2, 1]), batch_dims=2), [0, 2, 1])
+    is_next = matched[..., None] == tf.range(tf.shape(guide.terms)[2])
+    return tf.reduce_max(tf.where(is_next, guide.terms[:, None], ABSENT), 3)
