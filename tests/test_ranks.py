@@ -194,7 +194,7 @@ def test_ranks_use_a_model_as_one_process_does(nmt, toy, trained, command):
     flags = [command, "--folder", trained, "--batch-size", 7, *files]
     result = run([*mpirun(2), *NMT, *flags])
     assert result.returncode == 0, result.stderr
-    shared, alone = (text.partition('"signatures"')[0] for text in (result.stdout, nmt(*flags)[1]))
+    shared, alone = (text.partition('"speed"')[0] for text in (result.stdout, nmt(*flags)[1]))
     assert shared == alone != ""
 
 
