@@ -82,9 +82,13 @@ def generated_corpus(pairs: int, shortest: int, longest: int) -> tuple[Path, Pat
     return paths
 
 
+def logged(folder: Path) -> list[dict]:
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
 def speed_after(folder: Path, warm_up: int) -> float:
     """Real target tokens a second, by the wall clock, in a run that logged its speed at every update."""
-    records = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()][warm_up - 1 :]
+    records = logged(folder)[warm_up - 1 :]
     tokens = np.diff([record["Train/tokens"] for record in records])
     return tokens.sum() / (tokens / [record["Time/tokens_per_second"] for record in records[1:]]).sum()
 

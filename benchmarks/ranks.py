@@ -2,13 +2,14 @@
 
 import argparse
 import os
+import statistics
 import sys
 import tempfile
 import time
 from functools import partial
 from pathlib import Path
 
-from common import MULTI30K, NMT, compare, corpus_flags, generated_corpus, run, speed_after
+from common import MULTI30K, NMT, compare, corpus_flags, generated_corpus, logged, run
 
 from tickmt.data.packing import FewShapes, lay_out
 from tickmt.data.stream import Position
@@ -20,12 +21,15 @@ from tickmt.task.seq2seq.configure import configure
 from tickmt.task.seq2seq.corpora import prepare
 
 MPIRUN = [Path(sys.executable).with_name("mpirun"), *["--allow-run-as-root"] * (os.geteuid() == 0), "--bind-to", "core"]
-WARM_UP, TIMED = 8, 14
+WARM_UP, TIMED = 4, 18
 GPU_BATCH, GPUS, DEALT_UPDATES = 24_000, 8, 1500
 
 
 def training(ranks: int, provider: str) -> tuple[float, float]:
-    """Each rank takes one batch for each update."""
+    """Each rank takes one batch for each update.
+
+    The median update counts: a few one-off compilations would decide the mean of so short a run, either way.
+    """
     with tempfile.TemporaryDirectory() as folder:
         flags = [
             "--config",
@@ -38,7 +42,8 @@ def training(ranks: int, provider: str) -> tuple[float, float]:
         finished = run(
             [*MPIRUN, "-np", ranks, *NMT, "train", *flags, "--num-batches", WARM_UP + TIMED, "--time-every-steps", 1]
         )
-        return speed_after(Path(folder), WARM_UP), finished.peak_mb
+        speeds = [record["Time/tokens_per_second"] for record in logged(Path(folder))[WARM_UP:]]
+        return statistics.median(speeds), finished.peak_mb
 
 
 def deal(maker: str) -> None:

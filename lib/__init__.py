@@ -2,8 +2,7 @@
 
 __version__ = "0.1.0"
 
-# The function `train` hides the subpackage of that name, so reach into that with `from tickmt.train... import`.
-from .api import average, export, import_model, mkvoc, train
+from .api import average, export, import_model, mkvoc, train_model
 from .errors import TickmtError, UsageError
 from .task.seq2seq.decoder import Translation
 from .task.seq2seq.translator import Translator
@@ -23,5 +22,5 @@ __all__ = [
     "import_model",
     "mkvoc",
     "saved",
-    "train",
+    "train_model",
 ]

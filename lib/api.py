@@ -23,7 +23,7 @@ def mkvoc(outvoc: str | Path, **options: Any) -> float:
     return coverage
 
 
-def train(folder: str | Path, **settings: Any) -> Ending:
+def train_model(folder: str | Path, **settings: Any) -> Ending:
     """`nmt train`, also under mpirun. Returns `(is_finished, reason)`; the same call resumes a stopped run."""
     ranks = connect()
     return training.train(ranks.on_master(lambda: configure(settings | {"folder": folder})), ranks)

@@ -111,7 +111,7 @@ def test_an_imported_model_exports_with_its_tokenizer(opus, tmp_path):
 
 def test_loss_falls_under_fine_tuning(opus, toy, tmp_path):
     data = {"train_src": toy.src, "train_dst": toy.dst, **toy.dev}
-    tickmt.train(tmp_path, init_from=opus[1], **data, num_batches=8, score_dev_initial=True, compile="off")
+    tickmt.train_model(tmp_path, init_from=opus[1], **data, num_batches=8, score_dev_initial=True, compile="off")
     losses = metrics(tmp_path, "Dev/loss")
     assert losses[8] < losses[0] - 0.01
 

@@ -36,7 +36,7 @@ def translator(trained):
 @pytest.fixture(scope="module")
 def untrained(toy, tmp_path_factory):
     folder = tmp_path_factory.mktemp("untrained")
-    tickmt.train(**toy.settings(folder, num_batches=1, seed=7))
+    tickmt.train_model(**toy.settings(folder, num_batches=1, seed=7))
     return folder
 
 
@@ -90,7 +90,7 @@ def test_dev_bleu_and_evaluate_equal_the_sacrebleu_command(toy, nmt, tmp_path):
     references = [f"{line.replace('zwei', 'Zwei,')} unbekannt." for line in read_lines(toy.dev_dst)]
     reference, folder = write_lines(tmp_path / "reference", references), tmp_path / "run"
     settings = {"num_batches": 40, "learning_rate": 0.02, "translate_dev": True}
-    assert tickmt.train(**toy.settings(folder, dev_src=toy.dev_src, dev_dst=reference, **settings)).is_finished
+    assert tickmt.train_model(**toy.settings(folder, dev_src=toy.dev_src, dev_dst=reference, **settings)).is_finished
     command = [sys.executable, "-m", "sacrebleu", reference, "-i", folder / "translations/Dev-40.txt"]
     expected = json.loads(run([*command, "-m", "bleu", "chrf", "ter", "-w", 6]).stdout)
     assert expected[0]["score"] > 0

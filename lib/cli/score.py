@@ -25,4 +25,12 @@ def main(argv: list[str], ranks: Ranks) -> None:
     ranks.on_master(lambda: refuse_overwriting(output, *paths))
     ranks.on_master(lambda: check_readable(*paths))
     translator = Translator(given.pop("folder", ""), ranks=ranks, **given)
-    stream(read_aligned(paths), lambda block: (f"{x:.6f}" for x in translator.score(*block)), output, ranks)
+    done = 0
+
+    def score(block: list[list[str]]) -> list[str]:
+        nonlocal done
+        scores = translator.score(block[0], block[1], first_line=done + 1)
+        done += len(scores)
+        return [f"{value:.6f}" for value in scores]
+
+    stream(read_aligned(paths), score, output, ranks)

@@ -36,7 +36,7 @@ class Scorer:
             return np.add.reduceat(columns.astype(np.float64), target.bounds[:-1])
 
         table = np.zeros((len(examples), 4))
-        with memory_advice("--dev-batch-len"):
+        with memory_advice("--dev-batch-len in training, or else --batch-size"):
             for index, rows in zip(cuts, self.ranks.share(score, cuts, self.hardware.lanes)):
                 table[index] = rows
         return dict(zip(("log_prob", "known", "top1", "top5"), table.T))

@@ -92,11 +92,18 @@ class Translator:
             raise UsageError("the ctranslate2 engine gives only text; use the default engine")
         return self._decoder.search(*_with_prefixes(lines, prefixes))
 
-    def score(self, sources: Iterable[str], targets: Iterable[str] | Iterable[Translation]) -> list[float]:
-        """Each target's summed natural-log probability, EOS included. A `Translation` is scored by its own ids."""
+    def score(
+        self, sources: Iterable[str], targets: Iterable[str] | Iterable[Translation], first_line: int = 1
+    ) -> list[float]:
+        """Each target's summed natural-log probability, EOS included. A `Translation` is scored by its own ids.
+
+        Errors count lines from `first_line`.
+        """
         given: Any = targets if isinstance(targets, str) else list(targets)
         if not (given and isinstance(given[0], Translation)):
-            return self._log_probs(encode_for_scoring(_tidied(sources, given), self._spec.vocs, "the input"))
+            return self._log_probs(
+                encode_for_scoring(_tidied(sources, given), self._spec.vocs, "the input", first_line)
+            )
         lines, ids = _tidied(sources, [target.text for target in given])[0], [target.ids for target in given]
         if not all(0 < len(row) <= MAX_SCORED_TOKENS and max(row) < len(self._spec.target) for row in ids):
             raise UsageError(f"a translation to score needs 1 to {MAX_SCORED_TOKENS} ids of this model's vocabulary")
