@@ -1,10 +1,12 @@
 """The commands as Python calls. Keywords are the commands' flags, and mistakes raise `UsageError`."""
 
+import traceback
 from pathlib import Path
 from typing import Any, Literal
 
 from .data.mkvoc import VocSettings, make_voc
 from .distributed.ranks import connect
+from .errors import EXIT_FAILED
 from .files import refuse_overwriting
 from .settings import schema
 from .settings.sources import require
@@ -26,7 +28,13 @@ def mkvoc(outvoc: str | Path, **options: Any) -> float:
 def train_model(folder: str | Path, **settings: Any) -> Ending:
     """`nmt train`, also under mpirun. Returns `(is_finished, reason)`; the same call resumes a stopped run."""
     ranks = connect()
-    return training.train(ranks.on_master(lambda: configure(settings | {"folder": folder})), ranks)
+    try:
+        return training.train(ranks.on_master(lambda: configure(settings | {"folder": folder})), ranks)
+    except Exception as error:
+        if ranks.size > 1 and not getattr(error, "on_all_ranks", False):  # The others would wait for ever.
+            traceback.print_exc()
+            ranks.abort(EXIT_FAILED)
+        raise
 
 
 def average(folder: str | Path, output: str | Path, last: int = averaging.AverageSettings.last) -> list[int]:

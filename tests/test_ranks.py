@@ -1,5 +1,6 @@
 """Real mpirun, real mpi4py and real Horovod. Every launch has a time-out."""
 
+import json
 import os
 import shutil
 import signal
@@ -154,6 +155,13 @@ def test_one_failing_rank_ends_the_job(toy, tmp_path, act, rank, provider):
     assert result.returncode not in (0, 75)
     assert time.time() - float((tmp_path / "moment").read_text()) < 30
     assert result.stderr.count("the cause" if act == "raise" else "signal 9") == 1, result.stderr
+
+
+def test_a_failing_rank_ends_a_python_program_too(toy, tmp_path):
+    settings = json.dumps(toy.settings(tmp_path, num_batches=10**6, **mischief(tmp_path, "raise", 1)), default=str)
+    program = "import json, sys, tickmt; tickmt.train_model(**json.loads(sys.argv[1]))"
+    result = run([*mpirun(2), sys.executable, "-c", program, settings])
+    assert (result.returncode, result.stderr.count("the cause")) == (1, 1)
 
 
 @pytest.mark.parametrize(
