@@ -27,7 +27,7 @@ VARIANTS = {
     },
     "odd sizes": {"emb_size": 6, "key_size": 8, "value_size": 12, "share_emb": True, "dwwt": True, "res_steps": "dlna"},
 }
-DROPOUT = {"res_dropout": 0.2, "attn_dropout": 0.2, "attn_value_dropout": 0.1, "relu_dropout": 0.1}
+DROPOUT = {"res_dropout": 0.2, "emb_dropout": 0.2, "attn_dropout": 0.2, "attn_value_dropout": 0.1, "relu_dropout": 0.1}
 CHANCE = np.random.default_rng(0)
 
 

@@ -89,7 +89,9 @@ class Regularisation:
     """Regularisation"""
 
     res_dropout: float = setting(0.1, "Dropout on sublayers' outputs.", below=1)
-    emb_dropout: float | None = setting(None, "Dropout on embeddings, if not res_dropout.", below=1)
+    emb_dropout: float | None = setting(
+        None, "Dropout on embeddings, if not res_dropout (0 without rescale_emb).", below=1
+    )
     attn_dropout: float = setting(0.0, "Dropout on the attention's shares.", below=1)
     attn_value_dropout: float = setting(0.0, "Dropout on the attention's values.", below=1)
     relu_dropout: float = setting(0.0, "Dropout inside the feed-forward layers.", below=1)

@@ -56,7 +56,9 @@ class Stack:
         self.hp, self.table = hp, table
         self.bias = (scope / "embedding").bias(hp.emb_size) if hp.inp_emb_bias and not is_decoder else None
         self.widen = Dense(scope / "widen", hp.emb_size, hp.hid_size, False) if hp.emb_size != hp.hid_size else None
-        self.dropout = Dropout(scope / "embedding", hp.res_dropout if hp.emb_dropout is None else hp.emb_dropout)
+        # Unscaled embeddings are small beside the positions, and would drown in the noise of dropping those.
+        rate = hp.res_dropout * hp.rescale_emb if hp.emb_dropout is None else hp.emb_dropout
+        self.dropout = Dropout(scope / "embedding", rate)
         depth = hp.num_layers_dec if is_decoder else hp.num_layers_enc
         self.layers = [Layer(scope / index, hp, is_decoder) for index in range(depth)]
         self.norm = Norm(scope / "norm", hp.hid_size, hp.norm_epsilon) if hp.normalize_out else None
