@@ -46,6 +46,11 @@ def writing(path: str | Path) -> Iterator[None]:
         raise (UsageError if mistake else TickmtError)(f"cannot write {path}: {error.strerror}") from None
 
 
+def partial_path(target: Path) -> Path:
+    """Where this process builds `target`, out of sight, until it is whole."""
+    return target.with_name(f".{target.name}.{os.getpid()}{PARTIAL}")
+
+
 @contextmanager
 def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is whole and on the disk."""
@@ -57,7 +62,7 @@ def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
             return
         target = target.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{target.name}.{os.getpid()}{PARTIAL}")
+        partial = partial_path(target)
         try:
             with partial.open("wb") as file:
                 yield file

@@ -7,11 +7,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..distributed.reducers import Tensors
 from ..errors import UsageError
 from ..layers import kernels
 from ..settings.training import OptimizerOptions
 
-Tensors = dict[str, tf.Tensor]
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Keller Jordan's coefficients for five steps.
 
 

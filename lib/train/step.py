@@ -12,12 +12,12 @@ from typing import Any, SupportsFloat
 import tensorflow as tf
 
 from ..data.packing import Side
-from ..distributed.reducers import Reducer
+from ..distributed.reducers import Reducer, Tensors
 from ..hardware import Hardware
 from ..layers import kernels
 from ..layers.mode import Mode
 from ..layers.weights import assign, values_of
-from .optimizers import Optimizer, Tensors
+from .optimizers import Optimizer
 from .problem import SIDE_SPEC, Problem
 
 Sums = tuple[Tensors, Tensors]  # Gradients and counters.

@@ -1,7 +1,6 @@
 """Writes a trained model for programs that do not have tickmt."""
 
 import json
-import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from typing import Any, Literal
 from ... import hardware
 from ...data.voc import MarianVoc, SubwordVoc
 from ...errors import UsageError
-from ...files import PARTIAL, write_text, writing
+from ...files import partial_path, write_text, writing
 from ...settings import schema
 from ...settings.schema import setting
 from ...settings.sources import require
@@ -69,7 +68,7 @@ def export(given: Mapping[str, Any]) -> None:
 def _new_folder(path: Path) -> Iterator[Path]:
     """A folder that takes the place of `path` only once it is whole, so that a server never loads half of it."""
     target = path.resolve()
-    partial = target.with_name(f".{target.name}.{os.getpid()}{PARTIAL}")
+    partial = partial_path(target)
     with writing(path):
         try:
             partial.mkdir(parents=True)
