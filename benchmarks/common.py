@@ -14,7 +14,8 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parents[1]
 WORK = Path(os.environ.get("NMT_BENCHMARK_WORK", ROOT / "benchmarks/work"))
-MULTI30K = Path(os.environ.get("NMT_DATA", ROOT.parent / "shared/data")) / "multi30k/bpe"
+DATA = Path(os.environ.get("NMT_DATA", ROOT.parent / "shared/data"))
+MULTI30K = DATA / "multi30k/bpe"
 NMT = [sys.executable, str(ROOT / "nmt.py")]
 
 

@@ -33,15 +33,15 @@ def base_model() -> tuple[Path, list[str]]:
     """Random weights, and random sentences. Every engine is made to take the same number of steps."""
     from tickmt.data.voc import Voc
     from tickmt.settings.training import Settings
-    from tickmt.task.seq2seq.hp import load_hp
-    from tickmt.task.seq2seq.spec import ModelSpec
+    from tickmt.task.cast import Cast
+    from tickmt.task.kinds import model_kind
     from tickmt.train.folder import RunFolder
 
     folder, words = RunFolder(WORK / "decoding-base"), [f"w{index}" for index in range(BASE_WORDS - 3)]
     if not folder.config.exists():
-        spec = ModelSpec(load_hp("transformer", BASE), Voc("word", words), Voc("word", words), 100)
+        spec = model_kind("transformer").make(BASE, dict.fromkeys(("source", "target"), Voc("word", words)), 100)
         folder.checkpoints.write_weights("latest", {name: x.numpy() for name, x in spec.build().weights.items()})
-        spec.save(folder, Settings())
+        Cast.alone(spec).save(folder, Settings())
     chance = np.random.default_rng(0)
     return folder.path, [" ".join(chance.choice(words, chance.integers(10, 21))) for _ in range(BASE_LINES)]
 
@@ -49,9 +49,10 @@ def base_model() -> tuple[Path, list[str]]:
 def write_task(folder: Path, lines: list[str], steps: int) -> Path:
     """All that an engine's process needs."""
     import tickmt
-    from tickmt.task.seq2seq.loading import Trained, WeightsChoice
+    from tickmt.task.loading import WeightsChoice, read_trained
+    from tickmt.task.seq2seq.spec import ModelSpec
 
-    trained, path = Trained.read(WeightsChoice(str(folder)), {}), WORK / "decoding"
+    trained, path = read_trained(WeightsChoice(str(folder)), ModelSpec, {}), WORK / "decoding"
     shutil.rmtree(path, ignore_errors=True)
     for name in ("float32", "int8"):
         tickmt.export(folder, path / name, "ctranslate2", int8=name == "int8")

@@ -17,8 +17,8 @@ from tickmt.distributed.dealing import RoundRobinIterator
 from tickmt.distributed.ranks import connect
 from tickmt.settings.sources import parse_flags
 from tickmt.settings.training import Settings
-from tickmt.task.seq2seq.configure import configure
-from tickmt.task.seq2seq.corpora import prepare
+from tickmt.task.configure import configure
+from tickmt.task.corpora import prepare
 
 MPIRUN = [Path(sys.executable).with_name("mpirun"), *["--allow-run-as-root"] * (os.geteuid() == 0), "--bind-to", "core"]
 WARM_UP, TIMED = 4, 18

@@ -10,8 +10,9 @@ from .errors import EXIT_FAILED
 from .files import refuse_overwriting
 from .settings import schema
 from .settings.sources import require
-from .task.seq2seq import averaging, exporting, importing, training
-from .task.seq2seq.configure import configure
+from .task import averaging, training
+from .task.configure import configure
+from .task.seq2seq import exporting, importing
 from .train.run import Ending
 
 

@@ -32,4 +32,4 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> UsageError:
 
 
 def missing_extra(what: str, extra: str) -> UsageError:
-    return UsageError(f"{what} is not installed; run pip install '.[{extra}]' in the tickmt checkout")
+    return UsageError(f"{what} is not installed; run pip install 'tickmt[{extra}]'")

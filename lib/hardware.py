@@ -25,7 +25,20 @@ class Hardware:
     precision: str
     compile: str
     lanes: int
-    is_gpu: bool = False
+    gpus: int = 0  # That this rank has picked.
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.gpus > 0
+
+    def place(self, device: str) -> str:
+        """TensorFlow's name for one of the rank's devices; empty for the usual one, and without GPUs."""
+        wanted = wanted_gpus(device)
+        if wanted is None or wanted == [0] or not self.gpus:
+            return ""
+        if len(wanted) > 1 or max(wanted, default=0) >= self.gpus:
+            raise UsageError(f"a rank has {self.gpus} GPU(s), so no {device}; raise --mpi-gpu-count-per-process")
+        return f"/gpu:{wanted[0]}" if wanted else "/cpu:0"
 
     def __str__(self) -> str:
         compiled = {"step": "XLA for the whole step", "kernels": "XLA kernels", "off": "no XLA"}[self.compile]
@@ -55,6 +68,7 @@ def start(settings: HardwareSettings, local_rank: int = 0, local_size: int = 1) 
         if not gpus:
             tf.config.threading.set_intra_op_parallelism_threads(1 if lanes >= cores else cores)
             tf.config.threading.set_inter_op_parallelism_threads(cores)
+    _keep_sums_private()
     if settings.deterministic:
         tf.config.experimental.enable_op_determinism()
     if gpus:
@@ -71,7 +85,7 @@ def start(settings: HardwareSettings, local_rank: int = 0, local_size: int = 1) 
         precision if settings.precision == "auto" else settings.precision,
         compiled if settings.compile == "auto" else settings.compile,
         lanes,
-        bool(gpus),
+        len(gpus),
     )
 
 
@@ -103,6 +117,19 @@ def _keep_freed_memory() -> None:
         mallopt = ctypes.CDLL("libc.so.6").mallopt
         mallopt(-1, 1 << 30)  # M_TRIM_THRESHOLD
         mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD, at its maximum
+
+
+def _keep_sums_private() -> None:
+    """In a large model, Grappler's memory optimizer moves sums into variables that two lanes would then fight over.
+
+    It has no public switch.
+    """
+    from tensorflow.core.protobuf.config_pb2 import ConfigProto
+    from tensorflow.python.eager.context import context
+
+    config = context()._config or ConfigProto()
+    config.graph_options.rewrite_options.memory_optimization = config.graph_options.rewrite_options.NO_MEM_OPT
+    context()._config = config
 
 
 def _import_tensorflow() -> tuple[Any, list[Any]]:

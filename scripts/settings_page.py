@@ -5,8 +5,10 @@ from typing import Literal, get_args, get_origin
 
 from tickmt.data.mkvoc import VocSettings
 from tickmt.settings import schema
-from tickmt.settings.training import OptimizerOptions, Settings
-from tickmt.task.seq2seq.hp import Hp, ProblemOptions
+from tickmt.settings.model import ModelHp, ModelOptions, ProblemOptions
+from tickmt.settings.training import CorpusOptions, OptimizerOptions, Settings
+from tickmt.task.lm.spec import WindowSettings
+from tickmt.task.seq2seq.hp import SearchSettings
 
 INTRODUCTION = """# Settings
 
@@ -48,7 +50,10 @@ if __name__ == "__main__":
         "## nmt train",
         *groups(Settings, schema.dashed),
         "## hp",
-        *groups(Hp),
+        *groups(ModelHp),
+        *(table(f"### {record.__doc__}", record) for record in (SearchSettings, WindowSettings)),
+        table("## models", ModelOptions, lambda name: name.rstrip("_")),
+        table("## corpora", CorpusOptions),
         table("## optimizer-opts", OptimizerOptions),
         table("## problem-opts", ProblemOptions),
     ]

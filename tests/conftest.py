@@ -1,8 +1,9 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
-from helpers import Toy
+from helpers import ROOT, Toy
 from hypothesis import settings
 
 from tickmt import hardware
@@ -83,3 +84,15 @@ def nmt(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def example():
+    """Finds the one block of code on a page of the manual that holds some text."""
+
+    def find(page, text):
+        path = ROOT / (page if page == "README.md" else f"docs/{page}")
+        (block,) = (block for block in re.findall(r"```\w*\n(.*?)```", path.read_text(), re.DOTALL) if text in block)
+        return block
+
+    return find

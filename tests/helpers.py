@@ -11,10 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from tickmt.data.mkvoc import VocSettings, make_voc
+from tickmt.data.voc import Voc
 from tickmt.distributed.ranks import Ranks
 from tickmt.settings import schema
-from tickmt.task.seq2seq.configure import configure
-from tickmt.task.seq2seq.training import train
+from tickmt.settings.model import ProblemOptions
+from tickmt.task.configure import configure
+from tickmt.task.kinds import model_kind
+from tickmt.task.training import train
 
 ROOT = Path(__file__).parents[1]
 NMT = [sys.executable, str(ROOT / "nmt.py")]
@@ -28,7 +31,6 @@ TINY_HP = {
     "res_steps": "nlda",
     "normalize_out": True,
     "rescale_emb": True,
-    "beam_size": 3,
 }
 
 
@@ -37,6 +39,24 @@ def toy_pairs(count, seed):
     chance = random.Random(seed)
     sources = [chance.choices(list(WORDS), k=chance.randint(3, 8)) for _ in range(count)]
     return [" ".join(words) for words in sources], [" ".join(map(WORDS.get, words)) for words in sources]
+
+
+def numbered_voc(size, first=0):
+    return Voc("word", [f"w{index}" for index in range(first, first + size - 3)])
+
+
+def spec_of(hp, source, target=None, kind="transformer"):
+    """Vocabularies may be given as their sizes."""
+    vocs = {"source": source, "target": target or source}
+    return model_kind(kind).make(
+        hp, {role: numbered_voc(x) if isinstance(x, int) else x for role, x in vocs.items()}, 50
+    )
+
+
+def problem_of(model, **options):
+    from tickmt.task.problem import DefaultProblem, Part
+
+    return DefaultProblem({"": Part(model, (0, 1), model.encoder.table.shape[0])}, ProblemOptions(**options))
 
 
 def write_lines(path, lines):
@@ -66,7 +86,8 @@ class Toy:
 
     def settings(self, folder, **changes):
         files = {"train_src": self.src, "train_dst": self.dst, "ivoc": self.voc, "ovoc": self.voc}
-        small = {"hp": TINY_HP, "batch_len": 400, "dev_split": 0, "num_batches": 4, "compile": "off"}
+        hp = TINY_HP if changes.get("model") == "lm" else TINY_HP | {"beam_size": 3}
+        small = {"hp": hp, "batch_len": 400, "dev_split": 0, "num_batches": 4, "compile": "off"}
         return schema.merge({"folder": folder, "end_of_params": True}, files, small, changes)
 
     def flags(self, folder, **changes):

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tickmt.data.batching import MAKERS, group_by_cost
+from tickmt.data.examples import Lines
 from tickmt.data.packing import FewShapes, TightShapes, lay_out
 from tickmt.data.ragged import Batch, Ragged
 from tickmt.data.shuffle import BlockShuffleIterator, ShuffleIterator
@@ -40,7 +41,9 @@ def sides_of(lengths):
 
 def stream_of(lengths, **options):
     size = len(lengths)
-    return CostBufferIterator(sides_of(lengths), np.arange(size), ShuffleIterator(size, 7), BatchSettings(**options), 7)
+    return CostBufferIterator(
+        Lines(sides_of(lengths), np.arange(size)), ShuffleIterator(size, 7), BatchSettings(**options), 7
+    )
 
 
 def pairs_in(batch):

@@ -5,15 +5,14 @@ import ctranslate2
 import numpy as np
 import pytest
 import sentencepiece
-from helpers import TINY_HP, run, toy_pairs
+from helpers import TINY_HP, run, spec_of, toy_pairs
 
 import tickmt
 from tickmt import Translator, UsageError
 from tickmt.data.voc import Voc, load_voc
 from tickmt.settings.sources import read_yaml, shipped_configs
 from tickmt.settings.training import Settings
-from tickmt.task.seq2seq.hp import load_hp
-from tickmt.task.seq2seq.spec import ModelSpec
+from tickmt.task.cast import Cast
 from tickmt.train.folder import RunFolder
 
 SOURCES, TARGETS = toy_pairs(30, 5)
@@ -47,16 +46,12 @@ def subwords(toy, tmp_path_factory):
 
 def random_run(path, hp, voc):
     """No weight has a value, such as a bias of zero, that would hide its being left out."""
-    spec, folder, chance = (
-        ModelSpec(load_hp("transformer", hp), voc, voc, 50),
-        RunFolder(path),
-        np.random.default_rng(0),
-    )
+    spec, folder, chance = (spec_of(hp, voc), RunFolder(path), np.random.default_rng(0))
     weights = {
         name: x.numpy() + chance.normal(0, 0.2, x.shape).astype("f4") for name, x in spec.build().weights.items()
     }
     folder.checkpoints.write_weights("latest", weights)
-    spec.save(folder, Settings())
+    Cast.alone(spec).save(folder, Settings())
     return path
 
 

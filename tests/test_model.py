@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from helpers import numbered_voc, problem_of, spec_of
 
 from tickmt.data.packing import FewShapes, TightShapes, lay_out
 from tickmt.data.ragged import Batch, Ragged
@@ -10,9 +11,6 @@ from tickmt.data.voc import EOS
 from tickmt.layers import attention, kernels
 from tickmt.layers.loss import OutputLayer
 from tickmt.layers.mode import Mode
-from tickmt.task.seq2seq.hp import Hp, ProblemOptions
-from tickmt.task.seq2seq.models.transformer import Transformer
-from tickmt.task.seq2seq.problems.default import DefaultProblem
 
 SIZE = 11
 SMALL = {"hid_size": 16, "num_layers": 2, "num_heads": 2, "label_smoothing": 0.1}
@@ -26,9 +24,16 @@ VARIANTS = {
         "dense_bias": False,
     },
     "odd sizes": {"emb_size": 6, "key_size": 8, "value_size": 12, "share_emb": True, "dwwt": True, "res_steps": "dlna"},
+    "pointer": {"res_steps": "nlda", "normalize_out": True},
 }
 DROPOUT = {"res_dropout": 0.2, "emb_dropout": 0.2, "attn_dropout": 0.2, "attn_value_dropout": 0.1, "relu_dropout": 0.1}
 CHANCE = np.random.default_rng(0)
+
+
+def model_of(variant, source_size=SIZE, **hp):
+    """The target vocabulary lacks the source's first two words, and numbers the others differently."""
+    kind = "pointer_generator" if variant == "pointer" else "transformer"
+    return spec_of(SMALL | VARIANTS[variant] | hp, source_size, numbered_voc(SIZE, first=2), kind).build()
 
 
 def random_batch(lengths):
@@ -56,8 +61,8 @@ def normal(*shape):
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_packed_and_padded_batches_give_the_same_loss_and_gradients(variant, monkeypatch):
     """With all dropout on. The reference has a sentence to a row, and TensorFlow's own gradient of the gathers."""
-    model = Transformer(Hp(**SMALL, **VARIANTS[variant], **DROPOUT), SIZE + 2, SIZE)
-    problem = DefaultProblem(model, ProblemOptions(inp_word_dropout=0.2, out_word_dropout=0.2))
+    model = model_of(variant, SIZE + 2, **DROPOUT)
+    problem = problem_of(model, inp_word_dropout=0.2, out_word_dropout=0.2)
     batch = random_batch([(9, 7), (2, 3), (4, 2), (3, 5), (1, 2)])
     assert len(lay_out(batch, TightShapes())[0].grid) < len(batch)
     packed = [loss_and_gradients(problem, tensors(batch, shapes)) for shapes in (TightShapes(), FewShapes(100))]
@@ -72,15 +77,16 @@ def test_packed_and_padded_batches_give_the_same_loss_and_gradients(variant, mon
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_cached_decoding_equals_the_full_forward_pass(variant):
-    model = Transformer(Hp(**SMALL, **VARIANTS[variant]), SIZE, SIZE)
+    model = model_of(variant)
     mode, batch = Mode(model.weights.values(), "float32"), random_batch([(7, 6), (5, 6)])
     source, target = tensors(batch)
-    full = model.output.logits(model(source, target, mode), mode).numpy()[:12].reshape(2, 6, SIZE)
+    full = model.logits((source, target), mode).numpy()[:12].reshape(2, 6, SIZE)
     order = np.argsort(source.cells.numpy()[[0, 7]])
-    cache, past = model.start(source._replace(grid=source.grid[:2]), 1, mode)
+    cache, past = model.start([source._replace(grid=source.grid[:2])], 1, mode)
     ids = np.roll(batch.sides[1].ids.reshape(2, 6)[order], 1, axis=1)
     for position in range(6):
-        logits, past, _ = model.step(tf.constant(ids[:, position, None]), tf.constant(position), cache, past, mode)
+        last = tf.constant(ids[:, position, None])
+        logits, past, _ = model.step(last, tf.constant(position), cache, past, attention.Live.all(last), mode)
         np.testing.assert_allclose(logits, full[order, position], atol=1e-4)
 
 
@@ -100,6 +106,54 @@ def test_fused_loss_equals_plain_cross_entropy(fuse):
         return [[loss, *tf.gradients(loss, [x, table, bias])] for loss in (ours, 2 * tf.reduce_sum(plain * weights))]
 
     for actual, expected in zip(*both()):
+        np.testing.assert_allclose(actual, expected, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+def test_r_drop_equals_its_formula(fuse):
+    table, passes = tf.Variable(normal(SIZE, 8)), [normal(300, 8), normal(300, 8)]
+    labels, weights = tf.constant(CHANCE.integers(0, SIZE, 300), tf.int32), tf.abs(normal(300))
+
+    @tf.function
+    def both():
+        mode = Mode([table], "float32", fuse=fuse)
+        ours = OutputLayer(table, None, SIZE).r_drop_loss(passes, labels, weights, 0.1, 1.25, mode)
+        p, q = (tf.nn.log_softmax(tf.matmul(x, table, transpose_b=True)) for x in passes)
+        divergences = tf.exp(p) * (p - q) + tf.exp(q) * (q - p)
+        terms = 1.25 * divergences - tf.one_hot(labels, SIZE, 0.9, 0.1 / (SIZE - 1)) * (p + q)
+        plain = tf.reduce_sum(terms * weights[:, None]) / 2
+        return [[loss, *tf.gradients(loss, [*passes, table])] for loss in (ours, plain)]
+
+    for actual, expected in zip(*both()):
+        np.testing.assert_allclose(actual, expected, atol=2e-3, rtol=1e-4)
+
+
+def test_r_drops_passes_differ_by_their_dropout_alone():
+    sides = tensors(random_batch([(9, 7), (4, 6)]))
+
+    def loss(rate, strength):
+        return loss_and_gradients(problem_of(model_of("modern", res_dropout=rate, r_drop=strength)), sides)[0]
+
+    assert loss(0.0, 5.0) == pytest.approx(loss(0.0, 0.0))
+    assert loss(0.3, 5.0) > loss(0.3, 1e-6) + 1
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+def test_the_pointers_loss_is_that_of_its_mixed_distribution(fuse):
+    """The loss never forms that distribution, as scoring and search do."""
+    model, sides = model_of("pointer", label_smoothing=0.0), tensors(random_batch([(9, 70), (4, 60), (3, 20)]))
+
+    @tf.function
+    def both():
+        mode = Mode(model.weights.values(), "float32", fuse=fuse)
+        log_probs = model.logits(sides, mode)[:150]
+        losses = model.loss(sides, mode), -tf.reduce_sum(tf.gather(log_probs, sides[1].ids[:150], batch_dims=1))
+        slopes = [[x, *map(tf.convert_to_tensor, tf.gradients(x, [*model.weights.values()]))] for x in losses]
+        return tf.reduce_sum(tf.exp(log_probs), 1), slopes
+
+    totals, results = both()
+    np.testing.assert_allclose(totals, 1, atol=1e-5)
+    for actual, expected in zip(*results):
         np.testing.assert_allclose(actual, expected, atol=1e-3, rtol=1e-4)
 
 
@@ -155,7 +209,7 @@ def test_dropout_is_unbiased_and_uncorrelated():
 
 @pytest.mark.parametrize("method", ["unk", "random_word"])
 def test_word_dropout_replaces_its_share_and_spares_eos(method):
-    problem = DefaultProblem(Transformer(Hp(**SMALL), SIZE, SIZE), ProblemOptions(word_dropout_method=method))
+    problem = problem_of(model_of("plain"), word_dropout_method=method)
     side = tensors(random_batch([(41, 41)] * 200))[0]
     before, after = side.ids.numpy(), problem._drop_words(side, 0.4, 10_000, salt=1).ids.numpy()
     assert np.mean((after != before)[before != EOS]) == pytest.approx(0.4, abs=0.02)

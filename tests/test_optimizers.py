@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import tensorflow as tf
+from helpers import problem_of, spec_of
 
 from tickmt.data.packing import TightShapes, lay_out
 from tickmt.data.ragged import Batch, Ragged
@@ -13,9 +14,6 @@ from tickmt.hardware import Hardware
 from tickmt.layers import kernels
 from tickmt.settings.span import Clock, Span
 from tickmt.settings.training import Settings
-from tickmt.task.seq2seq.hp import Hp, ProblemOptions
-from tickmt.task.seq2seq.models.transformer import Transformer
-from tickmt.task.seq2seq.problems.default import DefaultProblem
 from tickmt.train.optimizers import Optimizer
 from tickmt.train.problem import Problem
 from tickmt.train.schedule import Schedule
@@ -82,8 +80,6 @@ class Linear(Problem):
         values = tf.concat([mode.exact(weight) for weight in self.weights.values()], 0)
         return {"loss": self.factor * tf.reduce_sum(values * [6, 8, 24]), "tokens": tf.constant(2.0)}
 
-    logits = None
-
 
 def linear_step(kind="sgd", precision="float32", compiled="off", **options):
     problem = Linear()
@@ -105,6 +101,8 @@ def flat(variables):
         ({"clip_global_norm": 6.5}, [1.5, 2, 6]),
         ({"clip_value": 3.5}, [3, 3.5, 3.5]),
         ({"variables": {"a/*"}}, [3, 4, 0]),
+        ({"frozen": "a/*"}, [0, 0, 12]),
+        ({"rate_factors": {"*": 2, "b/*": 0.25}}, [6, 8, 3]),
     ],
 )
 def test_an_update_is_the_clipped_mean_over_tokens(options, moved):
@@ -130,7 +128,7 @@ def test_a_non_finite_update_changes_nothing_but_the_loss_scale(compiled):
     [({}, [10, 40, 20]), ({"sum_loss": True}, [1, 1, 1]), ({"use_small_batch_multiplier": True}, [10, 40, 40])],
 )
 def test_problem_options_scale_the_gradient(options, divisors):
-    problem = DefaultProblem(Transformer(Hp(hid_size=8, num_layers=1), 4, 4), ProblemOptions(**options))
+    problem = problem_of(spec_of({"hid_size": 8, "num_layers": 1}, 4).build(), **options)
     assert [float(problem.divisor(tf.constant(tokens))) for tokens in (10.0, 40.0, 20.0)] == divisors
 
 

@@ -3,35 +3,40 @@ from itertools import product
 import numpy as np
 import pytest
 import tensorflow as tf
+from helpers import spec_of
 
 from tickmt.data.ragged import Batch, Ragged
 from tickmt.data.voc import EOS
 from tickmt.distributed.ranks import Ranks
 from tickmt.hardware import Hardware
 from tickmt.layers import kernels
-from tickmt.task.seq2seq.hp import Hp, ProblemOptions
-from tickmt.task.seq2seq.models.transformer import Transformer
-from tickmt.task.seq2seq.problems.default import DefaultProblem
 from tickmt.task.seq2seq.search import BeamSearch
 from tickmt.train.scoring import Scorer
 
 SOURCES = [[2, 3, 3, 2, EOS], [3, EOS], [2, 2, EOS], [3, 2, 3, EOS]]
 
 
-@pytest.mark.parametrize(("norm", "alpha"), [("offset", 0.0), ("offset", 4.0), ("length", 1.0)])
-def test_a_wide_beam_equals_exhaustive_search(norm, alpha):
-    hp = Hp(
-        hid_size=8, num_layers=1, num_heads=2, beam_size=128, beam_spread=1e6, max_len=4, len_norm=norm, len_alpha=alpha
-    )
-    model = Transformer(hp, 4, 4, seed=3)
-    search = BeamSearch(model, hp, np.array([False, True, False, False]), "float32")
-    found = search.function(tf.ragged.constant(SOURCES).to_tensor(EOS), tf.constant(list(map(len, SOURCES))))
+@pytest.mark.parametrize(
+    ("norm", "alpha", "kind", "form"),
+    [
+        ("offset", 0.0, "transformer", "function"),
+        ("offset", 4.0, "transformer", "function"),
+        ("length", 1.0, "pointer_generator", "function"),
+        ("length", 1.0, "transformer", "compiled"),  # The GPU's form, under XLA.
+        ("offset", 4.0, "pointer_generator", "compiled"),
+    ],
+)
+def test_a_wide_beam_equals_exhaustive_search(norm, alpha, kind, form):
+    hp = {"hid_size": 8, "num_layers": 1, "num_heads": 2, "beam_size": 128, "beam_spread": 1e6, "max_len": 4}
+    model = spec_of(hp | {"len_norm": norm, "len_alpha": alpha}, 4, kind=kind).build(seed=3)
+    search = getattr(BeamSearch(model, model.hp, np.array([False, True, False, False]), "float32"), form)
+    found = search(tf.ragged.constant(SOURCES).to_tensor(EOS)[:, :, None], tf.constant(list(map(len, SOURCES))))
 
     outputs = [[*ids, EOS] for length in range(1, 5) for ids in product((0, 2, 3), repeat=length)]
     lengths = np.array(list(map(len, outputs)))
-    scorer = Scorer(DefaultProblem(model, ProblemOptions()), Hardware("", "float32", "off", 1), Ranks(), 4096)
+    scorer = Scorer(model, Hardware("", "float32", "off", 1), Ranks(), 4096)
     for row, source in enumerate(SOURCES):
-        log_probs = scorer.sums(Batch.of(Ragged.of([source] * len(outputs)), Ragged.of(outputs)))["log_prob"]
+        log_probs = scorer.log_probs(Batch.of(Ragged.of([source] * len(outputs)), Ragged.of(outputs)))
         scores = log_probs / (lengths if norm == "length" else 1 + lengths / 6) ** alpha
         best = scores.argmax()
         assert found.ids[row, : lengths[best]].numpy().tolist() == outputs[best]

@@ -11,7 +11,7 @@ from tickmt.settings import schema
 from tickmt.settings.sources import parse_flags, shipped_configs
 from tickmt.settings.span import Span
 from tickmt.settings.training import Settings
-from tickmt.task.seq2seq.configure import configure
+from tickmt.task.configure import configure
 
 CONFIG = """# für später
 learning-rate: 3e-4

@@ -11,6 +11,7 @@ from helpers import NMT, run, write_lines
 
 from tickmt.data import text
 from tickmt.data.cache import TextCorpus, open_corpus
+from tickmt.data.reading import Reading
 from tickmt.data.selection import Filters, select
 from tickmt.data.voc import Voc
 from tickmt.errors import UsageError
@@ -34,14 +35,16 @@ def corpus_of(tmp_path, *contents, skip=False):
     paths = [tmp_path / name for name in ("train.en", "train.de")[: len(contents)]]
     for path, content in zip(paths, contents):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return open_corpus(TextCorpus(list(map(str, paths)), [VOC, VOC], skip))
+    return open_corpus(TextCorpus(list(map(str, paths)), [Reading(0, VOC), Reading(1, VOC)], skip))
 
 
 @pytest.mark.parametrize("name", SAVED)
 def test_saved_forms_give_the_clean_ids(tmp_path, name):
     (tmp_path / name).write_bytes(SAVED[name])
     clean = corpus_of(tmp_path, CLEAN, CLEAN)
-    corpus = open_corpus(TextCorpus([str(tmp_path / name), str(tmp_path / "train.de")], [VOC, VOC]))
+    corpus = open_corpus(
+        TextCorpus([str(tmp_path / name), str(tmp_path / "train.de")], [Reading(0, VOC), Reading(1, VOC)])
+    )
     assert corpus.sides[0].tolist() == [[3, 4, 1], [5, 6, 1]]
     assert corpus.facts["content"] == clean.facts["content"]
 

@@ -2,7 +2,7 @@
 
 from ..distributed.ranks import Ranks
 from ..settings.sources import parse_flags
-from ..task.seq2seq.averaging import AverageSettings, average
+from ..task.averaging import AverageSettings, average
 
 
 def main(argv: list[str], ranks: Ranks) -> None:

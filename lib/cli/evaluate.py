@@ -1,26 +1,34 @@
-"""Translates and scores a test set, and prints the results as one JSON object."""
+"""Translates and scores a test set, and prints the results as one JSON object. A language model takes --src alone."""
 
 import json
 from dataclasses import dataclass
 
 from ..data.text import read_whole
 from ..distributed.ranks import Ranks
+from ..errors import UsageError
 from ..settings.schema import setting
-from ..settings.sources import parse_flags, require
+from ..settings.sources import parse_flags
+from ..task.lm.language_model import LanguageModel
+from ..task.lm.spec import WindowSettings
 from ..task.seq2seq.translator import Translator, UseSettings
+from .texts import Texts, take_texts
 
 
 @dataclass(frozen=True)
-class Flags(UseSettings):
-    src: str = setting("", "Source text.")
-    dst: str = setting("", "Reference text, line by line.")
+class Flags(WindowSettings, Texts, UseSettings):
+    classes: str = setting("", "Language models: a class for each token of --src, for scores by class.")
 
 
 def main(argv: list[str], ranks: Ranks) -> None:
     given = parse_flags(Flags, argv, "evaluate", __doc__)
-    require(Flags(**given), "src", "dst")
-    paths = [given.pop("src"), given.pop("dst")]
-    lines = ranks.on_master(lambda: read_whole(paths))
-    results = Translator(given.pop("folder", ""), ranks=ranks, **given).evaluate(*lines)
+    classes = given.pop("classes", "")
+    folder, paths = take_texts(given, ranks)
+    if classes and len(paths) > 1:
+        raise UsageError(f"{folder} holds a translation model; remove --classes")
+    first, *rest = ranks.on_master(lambda: read_whole([*paths, classes] if classes else paths))
+    if len(paths) == 1:
+        results = LanguageModel(folder, ranks=ranks, **given).evaluate(first, rest[0] if rest else None, classes)
+    else:
+        results = Translator(folder, ranks=ranks, **given).evaluate(first, rest[0])
     if ranks.is_master:
         print(json.dumps(results))

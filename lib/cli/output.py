@@ -15,16 +15,19 @@ STANDARD_OUTPUT = "-"
 
 
 def stream(
-    blocks: Iterator[T], process: Callable[[T], Iterable[str]], output: str, ranks: Ranks, total: int | None = None
+    blocks: Iterator[T], process: Callable[[T, int], Iterable[str]], output: str, ranks: Ranks, total: int | None = None
 ) -> None:
-    """Rank 0 reads each block and writes the lines that all ranks make of it. A file appears only when whole."""
+    """Rank 0 reads each block and writes the lines that all ranks make of it. A file appears only when whole.
+
+    `process` also gets the number of the block's first line.
+    """
     with ExitStack() as stack:
         is_piped = output == STANDARD_OUTPUT or not ranks.is_master
         file = sys.stdout.buffer if is_piped else stack.enter_context(atomic_write(output))
         bar = stack.enter_context(progress_bar(show=not file.isatty() and ranks.is_master))
         task, count, started = bar.add_task("", total=total), 0, time.monotonic()
         while (block := ranks.on_master(lambda: next(blocks, None))) is not None:
-            lines = [f"{line}\n" for line in process(block)]
+            lines = [f"{line}\n" for line in process(block, count + 1)]
             if ranks.is_master:
                 with writing("the output"):
                     file.write("".join(lines).encode())

@@ -3,10 +3,10 @@
 from ..distributed.ranks import Ranks
 from ..settings.sources import parse_flags
 from ..settings.training import Settings
-from ..task.seq2seq.configure import configure
-from ..task.seq2seq.corpora import prepare
+from ..task.configure import configure
+from ..task.corpora import prepare
 
 
 def main(argv: list[str], ranks: Ranks) -> None:
     prepared = prepare(configure(parse_flags(Settings, argv, "prepare", __doc__)))
-    print(f"{len(prepared.stream.kept)} pairs are ready")
+    print(f"{len(prepared.stream.examples)} examples are ready")

@@ -38,10 +38,10 @@ def main(argv: list[str], ranks: Ranks) -> None:
     options = {name: value for name, value in given.items() if name in schema.fields(UseSettings) and name != "folder"}
     translator = Translator(flags.folder, ranks=ranks, **options)
 
-    def process(block: Block) -> Iterator[str]:
+    def process(block: Block, first: int) -> Iterator[str]:
         if flags.jsonl or flags.n_best > 1:
-            return map(_as_json, block[0], translator.search(*block))
-        return iter(translator.translate(*block))
+            return map(_as_json, block[0], translator.search(*block, first))
+        return iter(translator.translate(*block, first))
 
     stream(_blocks(flags), process, flags.output, ranks, total)
 

@@ -24,25 +24,30 @@ from ..files import PARTIAL, file_digest, fingerprint, locked, sync, write_text,
 from ..hardware import usable_cores
 from . import text
 from .ragged import Array, Ragged
+from .reading import Reading
 from .shuffle import scramble
 from .voc import UNK, Voc
 
-_VERSION = 1
+_VERSION = 2
 Block = tuple[int, list[list[bytes]]]
 Encoded = tuple[list[Ragged], Array, Counter[str]]
 
 
 @dataclass(frozen=True)
 class TextCorpus:
-    """A file for each side, or one file with a tab between the sides."""
+    """A file for each column, or one file with a tab between the columns."""
 
     paths: Sequence[str]
-    vocs: Sequence[Voc]
+    readings: Sequence[Reading]
     skip_bad_lines: bool = False
 
     @property
-    def is_pasted(self) -> bool:
-        return len(self.paths) < len(self.vocs)
+    def width(self) -> int:
+        """The number of columns that are read."""
+        return 1 + max(reading.column for reading in self.readings)
+
+    def path_of(self, reading: Reading) -> str:
+        return self.paths[min(reading.column, len(self.paths) - 1)]
 
     def blocks(self) -> Iterator[tuple[Block, int]]:
         """Undecoded blocks, each with the number of columns that a pasted line must have."""
@@ -51,32 +56,33 @@ class TextCorpus:
             columns = columns or next((line.count(b"\t") + 1 for line in raw[0] if line.strip()), 0)
             yield (first, raw), columns
 
-    def sides(self, block: Block, columns: int) -> tuple[list[list[str]], int]:
-        """The tidy lines of each side, and how many examples were skipped, and so left empty."""
+    def lines(self, block: Block, columns: int) -> tuple[list[list[str]], int]:
+        """The tidy lines of each column, and how many examples were skipped, and so left empty."""
         first, raw = block
         files = [text.decode(lines, path, first, self.skip_bad_lines) for path, lines in zip(self.paths, raw)]
         skipped = sum(None in example for example in zip(*files))
-        if self.is_pasted:
+        if len(self.paths) < self.width:
             rows = [self._cells(line or "", number, columns) for number, line in enumerate(files[0], first)]
-            files = [[row[side] for row in rows] for side in range(len(self.vocs))]
+            files = [[row[column] for row in rows] for column in range(self.width)]
         return [[text.tidy(line or "") for line in lines] for lines in files], skipped
 
     def _cells(self, line: str, number: int, columns: int) -> list[str]:
         if not text.tidy(line):
-            return [""] * len(self.vocs)
+            return [""] * self.width
         cells = line.split("\t")
-        if len(cells) != max(columns, len(self.vocs)):
+        if len(cells) != max(columns, self.width):
             raise UsageError(
                 f"{self.paths[0]}, line {number}, has {len(cells)} tab-separated columns "
-                f"instead of {max(columns, len(self.vocs))}; each line must be source<TAB>target"
+                f"instead of {max(columns, self.width)}; each line must be source<TAB>target"
             )
         return cells
 
     def encode(self, block: Block, columns: int) -> Encoded:
-        lines, skipped = self.sides(block, columns)
-        sides = [voc.encode(side) for voc, side in zip(self.vocs, lines)]
-        counts = Counter(skipped=skipped, bytes=sum(len(line) + 1 for side in lines for line in side))
-        counts.update({f"unknown{index}": int(np.sum(side.ids == UNK)) for index, side in enumerate(sides)})
+        lines, skipped = self.lines(block, columns)
+        sides = [reading.encode(lines[reading.column], self.path_of(reading), block[0]) for reading in self.readings]
+        counts = Counter(skipped=skipped, bytes=sum(len(line) + 1 for column in lines for line in column))
+        for index, (side, reading) in enumerate(zip(sides, self.readings)):
+            counts[f"unknown{index}"] = int(np.sum(side.ids == UNK) - reading.tag.count(UNK) * np.sum(side.lengths > 1))
         return sides, text_hashes(lines), counts
 
 
@@ -94,9 +100,9 @@ class Corpus:
         return len(self.hashes)
 
 
-def text_hashes(sides: Sequence[Sequence[str]]) -> Array:
-    hashes = np.zeros(len(sides[0]), np.uint64)
-    for lines in sides:
+def text_hashes(columns: Sequence[Sequence[str]]) -> Array:
+    hashes = np.zeros(len(columns[0]), np.uint64)
+    for lines in columns:
         hashes = scramble(hashes ^ np.fromiter((zlib.crc32(line.encode()) for line in lines), np.uint64))
     return hashes
 
@@ -109,12 +115,12 @@ def open_corpus(source: TextCorpus, cache_dir: str = "") -> Corpus:
             raise UsageError(f"{path} is not a regular file; a corpus is read more than once")
     with ThreadPoolExecutor() as pool:
         digests = list(pool.map(file_digest, source.paths))
-    key = fingerprint([_VERSION, digests, [voc.fingerprint for voc in source.vocs], source.skip_bad_lines])
+    key = fingerprint([_VERSION, digests, [reading.key for reading in source.readings], source.skip_bad_lines])
     folder = Path(cache_dir or _default_cache()) / key
     facts = cached(folder, lambda target: _fill(target, source))
     sides = tuple(
-        Ragged(mapped(folder / f"ids{index}", _id_type(voc)), mapped(folder / f"bounds{index}", np.int64))
-        for index, voc in enumerate(source.vocs)
+        Ragged(mapped(folder / f"ids{index}", _id_type(reading.voc)), mapped(folder / f"bounds{index}", np.int64))
+        for index, reading in enumerate(source.readings)
     )
     return Corpus(source, folder, sides, mapped(folder / "hashes", np.uint64), facts)
 
@@ -167,15 +173,15 @@ def _fill(folder: Path, source: TextCorpus) -> dict[str, Any]:
     content = 0
     with ExitStack() as stack:
         blocks = _encode_all(source, stack)
-        names = [f"{kind}{index}" for kind in ("ids", "bounds") for index in range(len(source.vocs))]
+        names = [f"{kind}{index}" for kind in ("ids", "bounds") for index in range(len(source.readings))]
         files = {name: stack.enter_context((folder / name).open("wb")) for name in [*names, "hashes"]}
         bar = stack.enter_context(progress_bar())
         task = bar.add_task("", total=None)
-        for index in range(len(source.vocs)):
+        for index in range(len(source.readings)):
             files[f"bounds{index}"].write(np.int64(0).tobytes())
         for sides, hashes, block_counts in blocks:
-            for index, (side, voc) in enumerate(zip(sides, source.vocs)):
-                files[f"ids{index}"].write(side.ids.astype(_id_type(voc)).tobytes())
+            for index, (side, reading) in enumerate(zip(sides, source.readings)):
+                files[f"ids{index}"].write(side.ids.astype(_id_type(reading.voc)).tobytes())
                 files[f"bounds{index}"].write((side.bounds[1:] + counts[f"ids{index}"]).tobytes())
                 counts[f"ids{index}"] += len(side.ids)
             files["hashes"].write(hashes.tobytes())

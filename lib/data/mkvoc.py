@@ -14,10 +14,10 @@ import sentencepiece
 
 from ..errors import UsageError
 from ..settings.schema import setting
-from .text import read_blocks
+from .reading import fields_of
+from .text import read_blocks, tidy
 from .voc import BOS, EOS, SPECIALS, UNK, SubwordVoc, Voc
 
-_FIELD_SEPARATOR = "|||"
 _MAX_TRAINING_CHARS = 1000  # SentencePiece passes over longer lines, so they are cut to this.
 _COVERAGE_LINES = 20_000
 
@@ -30,6 +30,7 @@ class VocSettings:
     type: Literal["word", "bpe", "unigram", "char"] = setting("word", "word splits on spaces; others take raw text.")
     joiner: str = setting("", "For words that are subwords already: the mark, such as @@, that rejoins them.")
     index: int | None = setting(None, "Count this field, from 0, of tokens such as word|||tag.")
+    tag: list[str] = setting([], "A corpus tag, such as <bt>, to hold as one token although the text lacks it.")
     sample_lines: int = setting(2_000_000, "Subwords are learnt from a sample of this size.", least=1)
     seed: int = setting(42, "Seed of that sample.")
     skip_bad_lines: bool = setting(False, "Skip lines that are not UTF-8.")
@@ -39,6 +40,8 @@ def make_voc(settings: VocSettings) -> tuple[Voc, float]:
     """The vocabulary, and the share of the text's tokens that it holds (for subwords: not as bytes)."""
     if settings.type != "word" and (settings.joiner or settings.index is not None):
         raise UsageError("--joiner and --index need --type word")
+    if any(len(tag.split()) != 1 or tag != tidy(tag) for tag in settings.tag):
+        raise UsageError("a --tag must be one word, with composed accents")
     return _count(settings) if settings.type in ("word", "char") else _learn_subwords(settings)
 
 
@@ -56,13 +59,14 @@ def _count(settings: VocSettings) -> tuple[Voc, float]:
     if settings.index is not None:
         tokens, counts = counts, Counter()
         for token, count in tokens.items():
-            fields = token.split(_FIELD_SEPARATOR)
+            fields = fields_of(token)
             if settings.index >= len(fields):
                 raise UsageError(f"the token {token!r} has no field {settings.index}")
             counts[fields[settings.index]] += count
-    kept = counts.most_common(settings.n_words)
-    voc = Voc(settings.type, [token for token, _ in kept], settings.joiner)
-    return voc, sum(count for _, count in kept) / counts.total()
+    tags = chain.from_iterable(map(Voc(settings.type, []).split, settings.tag))
+    words = list(dict.fromkeys([*tags, *(token for token, _ in counts.most_common(settings.n_words))]))
+    del words[settings.n_words :]
+    return Voc(settings.type, words, settings.joiner), sum(counts[word] for word in words) / counts.total()
 
 
 def _sample(settings: VocSettings) -> list[str]:
@@ -87,6 +91,7 @@ def _learn_subwords(settings: VocSettings) -> tuple[Voc, float]:
             vocab_size=settings.n_words + len(SPECIALS),
             hard_vocab_limit=False,
             byte_fallback=True,
+            user_defined_symbols=list(dict.fromkeys(settings.tag)),
             character_coverage=0.99999,
             normalization_rule_name="identity",
             remove_extra_whitespaces=False,
@@ -102,4 +107,4 @@ def _learn_subwords(settings: VocSettings) -> tuple[Voc, float]:
         raise UsageError(f"SentencePiece could not learn from this text: {error}") from None
     voc = SubwordVoc(settings.type, model.getvalue())
     ids = voc.encode(sample[:_COVERAGE_LINES]).ids
-    return voc, float(np.mean(ids[ids != EOS] >= len(SPECIALS) + 256))
+    return voc, float(np.mean(ids[ids != EOS] >= len(SPECIALS) + len(set(settings.tag)) + 256))

@@ -35,7 +35,7 @@ def _round_up(value: int, unit: int) -> int:
     return -(-value // unit) * unit
 
 
-def _power_of_two(value: int) -> int:
+def power_of_two(value: int) -> int:
     return 1 << (value - 1).bit_length()
 
 
@@ -44,7 +44,7 @@ class TightShapes:
     """For the CPU, where a new token count costs a second of compiling and a new grid next to nothing."""
 
     def tokens(self, counts: list[int]) -> list[int]:
-        return [_round_up(count, max(64, _power_of_two(count) // 32)) for count in counts]
+        return [_round_up(count, max(64, power_of_two(count) // 32)) for count in counts]
 
     def length(self, longest: int) -> int:
         return longest
@@ -61,10 +61,10 @@ class FewShapes(TightShapes):
 
     def tokens(self, counts: list[int]) -> list[int]:
         usual = _round_up(self.budget + 1, 64)
-        return [usual if max(counts) <= usual else _power_of_two(max(counts))] * len(counts)
+        return [usual if max(counts) <= usual else power_of_two(max(counts))] * len(counts)
 
     def length(self, longest: int) -> int:
-        return max(64, _power_of_two(longest))
+        return max(64, power_of_two(longest))
 
     def rows(self, needed: int, length: int, tokens: int) -> int:
         rows = tokens * 5 // (4 * length) + 1

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+CONTEXT = -1  # In a target, marks a place that is read but not predicted.
 
 
 def offsets(lengths: Array) -> Array:
@@ -34,6 +35,11 @@ class Ragged:
         bounds = offsets(np.fromiter(map(len, sentences), np.int64, len(sentences)))
         return Ragged(np.fromiter(chain.from_iterable(sentences), np.int32, bounds[-1]), bounds)
 
+    @staticmethod
+    def join(parts: Sequence["Ragged"]) -> "Ragged":
+        lengths = np.concatenate([part.lengths for part in parts])
+        return Ragged(np.concatenate([part.ids for part in parts]), offsets(lengths))
+
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
@@ -55,7 +61,7 @@ class Ragged:
 
 @dataclass(frozen=True)
 class Batch:
-    """Examples with one or more sides, the last of which is the target. Every sentence ends in EOS."""
+    """Examples with one or more sides. A model's target is the last of those that it reads."""
 
     sides: tuple[Ragged, ...]
     keys: Array  # [examples]: each one's seed for dropout.
@@ -71,6 +77,10 @@ class Batch:
     def sizes(self) -> Array:
         """The length of each example's longest side."""
         return np.max([side.lengths for side in self.sides], axis=0)
+
+    def tokens(self, sides: Sequence[int]) -> int:
+        """How many are to be predicted, if these sides are targets."""
+        return sum(int(np.count_nonzero(self.sides[side].ids != CONTEXT)) for side in sides)
 
     def take(self, index: Array) -> "Batch":
         return Batch(tuple(side.take(index) for side in self.sides), self.keys[index])

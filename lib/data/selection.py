@@ -21,7 +21,7 @@ _MAX_HELD_OUT_LENGTH = 1000
 
 @dataclass(frozen=True)
 class Filters:
-    max_lengths: Sequence[int]  # For each side, EOS not counted.
+    max_lengths: Sequence[int]  # For each column, EOS not counted.
     batch_len: int | None = None
     max_ratio: float = 0
     drop_duplicates: bool = False
@@ -31,14 +31,15 @@ class Filters:
 @dataclass(frozen=True)
 class Selection:
     corpus: Corpus
+    folder: Path  # In the cache.
     kept: Array  # Line indices, ascending.
-    held_out: list[list[str]]  # The text of each side.
+    held_out: list[list[str]]  # The text of each column.
     dropped: dict[str, int]
-    typical_length: int  # Of the first side: 99% of the sentences are no longer.
+    typical_lengths: list[int]  # Of each side: 99% of the sentences are no longer.
 
-    def count_among(self, sides: Sequence[Sequence[str]]) -> int:
+    def count_among(self, columns: Sequence[Sequence[str]]) -> int:
         """How many of these examples are trained on too."""
-        hashes = text_hashes(sides)
+        hashes = text_hashes(columns)
         found = np.zeros(len(hashes), bool)
         for start in range(0, len(self.kept), _CHUNK):
             chunk = np.sort(self.corpus.hashes[self.kept[start : start + _CHUNK]])
@@ -49,15 +50,16 @@ class Selection:
 def select(corpus: Corpus, filters: Filters) -> Selection:
     folder = corpus.folder / fingerprint(asdict(filters))
     facts = cached(folder, lambda target: _fill(target, corpus, filters))
-    selection = Selection(corpus, mapped(folder / "kept", np.int64), **facts)
+    selection = Selection(corpus, folder, mapped(folder / "kept", np.int64), **facts)
+    source, noun = corpus.source, "pair" if corpus.source.width > 1 else "line"
     dropped = ", ".join(f"{count:,} {reason}" for reason, count in selection.dropped.items() if count > 0)
     if not len(selection.kept):
-        raise UsageError(f"no pair of {corpus.source.paths[0]} is left to train on: {dropped}")
-    log.info("Training on %s pairs%s", f"{len(selection.kept):,}", f"; left out: {dropped}" if dropped else "")
+        raise UsageError(f"no {noun} of {source.paths[0]} is left to train on: {dropped}")
+    log.info("Training on %s %ss%s", f"{len(selection.kept):,}", noun, f"; left out: {dropped}" if dropped else "")
     for index, side in enumerate(corpus.sides):
         coverage = 1 - corpus.facts[f"unknown{index}"] / max(1, len(side.ids) - len(side))
         if coverage < _LOW_COVERAGE:
-            path = corpus.source.paths[min(index, len(corpus.source.paths) - 1)]
+            path = source.path_of(source.readings[index])
             log.warning("THE VOCABULARY COVERS ONLY %.1f%% OF THE TOKENS in %s", 100 * coverage, path)
     return selection
 
@@ -69,11 +71,12 @@ def _chunks(corpus: Corpus) -> Iterator[tuple[Array, Array]]:
         yield index, np.stack([side.lengths_of(index) - 1 for side in corpus.sides])
 
 
-def _faults(lengths: Array, filters: Filters) -> dict[str, Array]:
+def _faults(lengths: Array, corpus: Corpus, filters: Filters) -> dict[str, Array]:
+    limits = np.array([filters.max_lengths[reading.column] for reading in corpus.source.readings])
     shortest, longest = lengths.min(axis=0), lengths.max(axis=0)
     return {
         "with an empty side": shortest == 0,
-        "over max-srclen or max-dstlen": (lengths > np.array(filters.max_lengths)[:, None]).any(axis=0),
+        "over max-srclen or max-dstlen": (lengths > limits[:, None]).any(axis=0),
         "over batch-len": longest >= (filters.batch_len or np.inf),
         "over max-length-ratio": longest / np.maximum(shortest, 1) > (filters.max_ratio or np.inf),
     }
@@ -91,13 +94,13 @@ def _hold_out(corpus: Corpus, count: int) -> Array:
 
 
 def _text_of(corpus: Corpus, chosen: Array) -> list[list[str]]:
-    sides: list[list[str]] = [[] for _ in corpus.sides]
+    texts: list[list[str]] = [[] for _ in range(corpus.source.width)]
     for (first, raw), columns in corpus.source.blocks() if len(chosen) else ():
         rows = chosen[(chosen >= first - 1) & (chosen < first - 1 + len(raw[0]))] - (first - 1)
-        lines, _ = corpus.source.sides((first, [[file[row] for row in rows] for file in raw]), columns)
-        for side, found in zip(sides, lines):
-            side += found
-    return sides
+        lines, _ = corpus.source.lines((first, [[file[row] for row in rows] for file in raw]), columns)
+        for text, found in zip(texts, lines):
+            text += found
+    return texts
 
 
 def _fill(folder: Path, corpus: Corpus, filters: Filters) -> dict[str, Any]:
@@ -107,10 +110,10 @@ def _fill(folder: Path, corpus: Corpus, filters: Filters) -> dict[str, Any]:
         is_repeat[np.unique(corpus.hashes, return_index=True)[1]] = False
     skipped = corpus.facts["skipped"]  # They are stored as empty.
     dropped = Counter({"not UTF-8": skipped, "with an empty side": -skipped})
-    histogram: Counter[int] = Counter()
+    histograms = [Counter[int]() for _ in corpus.sides]
     with (folder / "kept").open("wb") as file:
         for index, lengths in _chunks(corpus):
-            faults = _faults(lengths, filters)
+            faults = _faults(lengths, corpus, filters)
             faults["for the dev set"] = np.isin(corpus.hashes[index], corpus.hashes[chosen])
             if filters.drop_duplicates:
                 faults["duplicates"] = is_repeat[index]
@@ -119,7 +122,8 @@ def _fill(folder: Path, corpus: Corpus, filters: Filters) -> dict[str, Any]:
                 dropped[reason] += int(np.sum(keep & applies))
                 keep &= ~applies
             file.write(index[keep].tobytes())
-            histogram.update(dict(enumerate(np.bincount(lengths[0, keep]).tolist())))
+            for histogram, side in zip(histograms, lengths):
+                histogram.update(dict(enumerate(np.bincount(side[keep]).tolist())))
         sync(file)
-    typical = np.searchsorted(np.cumsum(list(histogram.values())), 0.99 * histogram.total())
-    return {"held_out": _text_of(corpus, chosen), "dropped": dict(dropped), "typical_length": int(typical)}
+    typical = [int(np.searchsorted(np.cumsum(list(counts.values())), 0.99 * counts.total())) for counts in histograms]
+    return {"held_out": _text_of(corpus, chosen), "dropped": dict(dropped), "typical_lengths": typical}

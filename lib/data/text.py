@@ -9,7 +9,7 @@ import sys
 import unicodedata
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -29,6 +29,13 @@ _SPACES = re.compile("  +")
 def tidy(line: str) -> str:
     line = unicodedata.normalize("NFC", line.strip(_EDGES))
     return _SPACES.sub(" ", line) if "  " in line else line
+
+
+def tidy_lines(lines: Iterable[str]) -> list[str]:
+    """For lines that a program hands over."""
+    if isinstance(lines, str):
+        raise TypeError("give a list of lines, not one string")
+    return [tidy(line.replace("\n", " ")) for line in lines]
 
 
 def decode(block: list[bytes], path: str, first: int, skip_bad: bool = False) -> list[str | None]:

@@ -53,6 +53,11 @@ class Voc:
         lookup = self._ids.get
         return Ragged.of([[*map(lookup, self.split(line), repeat(UNK)), EOS] for line in lines])
 
+    def ids_of(self, other: "Voc") -> Array:
+        """For each of `other`'s ids, ours for the same token, or UNK."""
+        words = (unicodedata.normalize("NFC", token) for token in other.tokens[len(SPECIALS) :])
+        return np.array([BOS, EOS, UNK, *map(self._ids.get, words, repeat(UNK))], np.int32)
+
     def decode(self, ids: Sequence[int], unknown: Sequence[str] | None = None) -> str:
         """`unknown` gives the text of the unknown tokens, in order."""
         stand_ins = iter(unknown) if unknown else repeat(SPECIALS[UNK])

@@ -1,7 +1,7 @@
 """Rank 0 deals each update's batches round-robin, ahead of need."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -33,8 +33,9 @@ class RoundRobinIterator:
         position: Position,
         size: int,
         lay_out: Callable[[Batch], Any],
+        targets: Sequence[int] = (-1,),
     ) -> None:
-        self.ranks, self.lay_out = ranks, lay_out
+        self.ranks, self.lay_out, self.targets = ranks, lay_out, targets
         self._former, self._arranger = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._hands = self._deal(stream, position, size) if stream else iter(lambda: None, True)
         self._formed: deque[Future[list[Update] | None]] = deque()
@@ -59,7 +60,7 @@ class RoundRobinIterator:
         for batch, after in stream.batches(position):
             batches.append(batch)
             if len(batches) == size or not after.taken:
-                tokens = sum(len(batch.sides[-1].ids) for batch in batches)
+                tokens = sum(batch.tokens(self.targets) for batch in batches)
                 hands = (batches[rank :: self.ranks.size] for rank in range(self.ranks.size))
                 yield [Update(hand, tokens, after, stream.epochs_at(after)) for hand in hands]
                 batches = []

@@ -1,6 +1,8 @@
 """The processes of a job, and the objects that they send each other."""
 
 import os
+import shutil
+import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -105,8 +107,7 @@ class MpiRanks(Ranks):
             )
         host = self.world.Split_type(MPI.COMM_TYPE_SHARED)
         # A launcher may have given each rank its own GPUs or cores. Only ranks that see the same ones divide them.
-        gpus = host.rank if "SLURM_GPUS_PER_TASK" in os.environ else os.environ.get("CUDA_VISIBLE_DEVICES")
-        self.local_rank, self.local_size = _place_among_rivals(host, gpus)
+        self.local_rank, self.local_size = _place_among_rivals(host, _visible_gpus())
         self._cores = self._share = usable_cores()
         place, rivals = _place_among_rivals(host, self._cores)
         if count := len(self._cores) // rivals:
@@ -139,6 +140,12 @@ class MpiRanks(Ranks):
     def abort(self, status: int) -> NoReturn:
         self.world.Abort(status)
         raise SystemExit(status)
+
+
+def _visible_gpus() -> tuple[str | None, bytes]:
+    """Slurm can confine ranks to different GPUs that each knows as number 0, so their serial numbers count too."""
+    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True).stdout if shutil.which("nvidia-smi") else b""
+    return os.environ.get("CUDA_VISIBLE_DEVICES"), listing
 
 
 def _place_among_rivals(host: Any, resource: object) -> tuple[int, int]:

@@ -127,6 +127,11 @@ class Live(NamedTuple):
         rows = tf.maximum(tf.cumsum(tf.cast(flat, tf.int32)) - 1, 0)
         return Live(tf.reshape(rows, tf.shape(is_live)), tf.cast(tf.reshape(tf.where(flat), [-1]), tf.int32))
 
+    @staticmethod
+    def all(like: tf.Tensor) -> "Live":
+        cells = tf.range(tf.size(like))
+        return Live(tf.reshape(cells, tf.shape(like)), cells)
+
     def pick(self, values: tf.Tensor) -> tf.Tensor:
         """[sentences, hypotheses] as [rows]."""
         return tf.gather(tf.reshape(values, [-1]), self.cells)
@@ -148,6 +153,11 @@ class StepView:
 
     def to_tokens(self, x: tf.Tensor) -> tf.Tensor:
         return tf.reshape(x, [-1, self.heads * x.shape[3]])
+
+    def sight(self, past: Memory, dtype: tf.DType) -> Sight:
+        """A past of fixed length fills up from its end, and the rest of it is hidden."""
+        room = past.key.shape[2]
+        return Sight(_mask(tf.range(room + 1) >= room - self.position, dtype)) if room else Sight()
 
 
 class BeamView(_Grid):

@@ -40,6 +40,13 @@ def dashed(name: str) -> str:
     return name.replace("_", "-")
 
 
+def entry(value: Any, group: str, name: str) -> dict[str, Any]:
+    """The keys of one named thing in a dict setting."""
+    if not isinstance(value, dict | None):
+        raise UsageError(f"{group}: {name} must be a dict, not {str(value)[:80]!r}")
+    return value or {}
+
+
 def check(record: Any, values: Mapping[Any, Any], kind: str = "setting") -> dict[str, Any]:
     """`values` under their fields' names and in their fields' types.
 
@@ -49,7 +56,7 @@ def check(record: Any, values: Mapping[Any, Any], kind: str = "setting") -> dict
     refused = getattr(record, "REFUSED", {})
     checked: dict[str, Any] = {}
     for key, value in values.items():
-        name = str(key).replace("-", "_")
+        name = "class_" if key == "class" else str(key).replace("-", "_")
         if name in refused:
             raise UsageError(f"{kind} {key!r} {refused[name]}; remove it")
         if name not in known:
@@ -97,8 +104,10 @@ def _convert(value: Any, annotation: Any, label: str) -> Any:
             raise unknown(f"value of {label}:", value, get_args(kind))
         return choice
     if get_origin(kind) is list:
-        items = value if isinstance(value, list | tuple | set) else [value]
-        return [_convert(item, get_args(kind)[0], label) for item in items]
+        values = value if isinstance(value, list | tuple | set) else [value]
+        return [_convert(item, get_args(kind)[0], label) for item in values]
+    if get_origin(kind) is dict and (items := get_args(kind)[1]) is not Any:
+        return {key: _convert(item, items, f"{label}: {key}") for key, item in _convert(value, dict, label).items()}
     kind = get_origin(kind) or kind
     try:
         return _CONVERTERS[kind](value)

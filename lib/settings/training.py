@@ -5,9 +5,11 @@ from typing import Any, ClassVar, Literal
 
 from ..errors import UsageError
 from . import schema
+from .model import ProblemOptions
 from .schema import setting
 from .span import Span
 
+MAX_CORPORA = 1024
 Policy = Literal[
     "constant",
     "wait_const",
@@ -30,7 +32,7 @@ class RunSettings:
 
     folder: str = setting("", "The run folder. The same command resumes the run in it.")
     config: str = setting("", "A YAML file with any of these settings as keys, or a shipped config's name.")
-    end_of_params: bool = setting(False, "Marks a command as whole; needed when there is no config.")
+    end_of_params: bool = setting(False, "Marks a command as whole; needed without a config or init-from.")
     seed: int = setting(42, "Seed of the first weights, the data's order and dropout.", below=2**32)
     tickers: dict[str, Any] = setting({}, "Your own tickers: {'package.Class' or 'file.py:Class': arguments}.")
 
@@ -39,11 +41,13 @@ class RunSettings:
 class ModelSettings:
     """Model"""
 
-    model: str = setting("transformer", "The kind of model.")
+    model: str = setting("transformer", "transformer, pointer_generator, lm, or your own class.")
     hp: dict[str, Any] = setting({}, "The model's hyperparameters.")
     ivoc: str = setting("", "Source vocabulary.")
     ovoc: str = setting("", "Target vocabulary.")
-    problem: str = setting("default", "What is trained for.")
+    feat_vocs: list[str] = setting([], "Vocabulary of the next field in source tokens such as word|||tag.")
+    models: dict[str, Any] = setting({}, "Several models in one run: {name: options}.")
+    problem: str = setting("default", "What is trained for: default, or your own class.")
     problem_opts: dict[str, Any] = setting({}, "The problem's options.")
 
 
@@ -54,14 +58,18 @@ class DataSettings:
     train_src: str = setting("", "Source text, a sentence a line; may be .gz, .bz2 or .xz.")
     train_dst: str = setting("", "Target text, line by line.")
     train_paste: bool = setting(False, "train-src holds source<TAB>target, and is read in random blocks.")
+    corpora: dict[str, Any] = setting({}, "Several corpora in place of train-src and train-dst: {name: options}.")
     part_size: int = setting(1 << 20, "With train-paste: bytes of text in a block.", least=1)
     part_parallel: int = setting(16, "With train-paste: blocks mixed at a time.", least=1)
     reader_seed: int = setting(42, "With train-paste: seed of the blocks' order.")
     dev_src: list[str] = setting([], "Source of a dev set. Repeat it for Dev, Dev1, ...")
     dev_dst: list[str] = setting([], "Target of a dev set.")
+    dev_tag: list[str] = setting([], "The corpus tag that a dev set gets.")
+    dev_classes: list[str] = setting([], "lm: a class for each token of a dev set, for scores by class.")
     dev_split: int = setting(1000, "With no dev set: pairs held out as one, a twentieth at most; 0 for none.")
     test_src: str = setting("", "Source of a test set, scored at the end with the best weights.")
     test_dst: str = setting("", "Target of the test set.")
+    test_tag: str = setting("", "The corpus tag that the test set gets.")
     max_srclen: int = setting(250, "Pairs with more source tokens are dropped.", least=1)
     max_dstlen: int = setting(250, "Pairs with more target tokens are dropped.", least=1)
     max_length_ratio: float = setting(0.0, "Drop pairs with one side more than this many times longer.")
@@ -171,14 +179,16 @@ class HardwareSettings:
         "auto", "Type of the arithmetic; auto is bfloat16 where the hardware has it."
     )
     device: str = setting("", "/cpu:0, /gpu:N, or a list of GPUs for the local ranks to pick from.")
-    gpu_memory_fraction: float = setting(0.95, "Share of a GPU's memory to take.", least=0.01, below=1.001)
+    gpu_memory_fraction: float = setting(
+        0.95, "Share of a GPU's memory to take; the default leaves that to TensorFlow.", least=0.01, below=1.001
+    )
     gpu_allow_growth: bool = setting(False, "Take GPU memory only as it is needed.")
     mpi_gpu_count_per_process: int = setting(1, "GPUs that each rank picks.", least=1)
     compile: Literal["auto", "step", "kernels", "off"] = setting(
         "auto", "What XLA compiles; auto is the step on a GPU and small kernels on a CPU."
     )
     lanes: int = setting(0, "Parts of a batch that run side by side on a CPU; 0 chooses.")
-    deterministic: bool = setting(False, "Exact repeats on GPUs, at some cost in speed.")
+    deterministic: bool = setting(False, "Exact repeats on GPUs. Slow: XLA then sums embedding gradients serially.")
 
 
 @dataclass(frozen=True)
@@ -207,6 +217,20 @@ class OptimizerOptions:
     clip_global_norm: float | None = setting(None, "Largest norm of the whole gradient.")
     clip_value: float | None = setting(None, "Largest size of each gradient element.")
     variables: list[str] | None = setting(None, "Globs of the weights that train, if not all.")
+    frozen: list[str] = setting([], "Globs of weights that do not train.")
+    rate_factors: dict[str, float] = setting({}, "{glob: factor on the learning rate}; a weight takes its last match.")
+
+
+@dataclass(frozen=True)
+class CorpusOptions:
+    """The keys of each entry in `corpora`."""
+
+    src: str = setting("", "Source text; without dst, source<TAB>target.")
+    dst: str = setting("", "Target text, line by line.")
+    weight: float | None = setting(
+        None, "Its share of the pairs is in proportion to this, if not to its size.", least=1e-9, below=1e15
+    )
+    tag: str = setting("", "A token, such as <bt>, to put before each of its sources.")
 
 
 _OPTIMIZER_DEFAULTS: dict[str, dict[str, float]] = {
@@ -239,13 +263,12 @@ class Settings(
     ModelSettings,
     RunSettings,
 ):
-    REFUSED: ClassVar[dict[str, str]] = {
-        **dict.fromkeys(("unk_num", "t2t_batches", "t2t_batches_start", "align"), _NO_EFFECT),
-        "models": "is not supported: a run trains one model",
-        "feat_vocs": "is not supported: tokens have no factors",
-    }
+    REFUSED: ClassVar[dict[str, str]] = dict.fromkeys(
+        ("unk_num", "t2t_batches", "t2t_batches_start", "align"), _NO_EFFECT
+    )
 
     def __post_init__(self) -> None:
+        corpora, _ = self.corpus_options.values(), self.problem_options
         mistakes = {
             "give update-batches or sync_every_steps, not both": (
                 self.optimizer_options.sync_every_steps and self.update_batches
@@ -257,8 +280,18 @@ class Settings(
                 self.needs_horizon and not self.has_limit
             ),
             "batch-maker simple needs --batch-size": self.batch_maker == "simple" and not self.batch_size,
-            "give one --dev-dst for each --dev-src": len(self.dev_src) != len(self.dev_dst),
-            "give both --test-src and --test-dst": bool(self.test_src) != bool(self.test_dst),
+            "give one --dev-tag, or one --dev-classes, for each --dev-src": any(
+                len(given) not in (0, len(self.dev_src)) for given in (self.dev_tag, self.dev_classes)
+            ),
+            "give corpora or --train-src, not both": (
+                self.corpora and (self.train_src or self.train_dst or self.train_paste)
+            ),
+            f"a run takes {MAX_CORPORA} corpora at most": len(self.corpora) > MAX_CORPORA,
+            "each of the corpora needs its src": self.corpora and not all(corpus.src for corpus in corpora),
+            "give a weight to all of the corpora, or to none": len({corpus.weight is None for corpus in corpora}) > 1,
+            "rate_factors must be above 0; frozen keeps weights as they are": any(
+                factor <= 0 for factor in self.optimizer_options.rate_factors.values()
+            ),
             "max-length-ratio must be at least 1, or 0 for no limit": 0 < self.max_length_ratio < 1,
             "avg-last-checkpoints needs --avg-checkpoint-every": (
                 self.avg_last_checkpoints and not self.avg_checkpoint_every
@@ -280,6 +313,19 @@ class Settings(
         return OptimizerOptions(**{**_OPTIMIZER_DEFAULTS.get(self.optimizer, {}), **given})
 
     @property
+    def problem_options(self) -> ProblemOptions:
+        return schema.load(ProblemOptions, self.problem_opts, "problem option")
+
+    @property
+    def corpus_options(self) -> dict[str, CorpusOptions]:
+        """Without `corpora` there is one, whose name is empty."""
+        entries = self.corpora or {"": {"src": self.train_src, "dst": "" if self.train_paste else self.train_dst}}
+        return {
+            name: schema.load(CorpusOptions, schema.entry(entry, "corpora", name), "corpus option")
+            for name, entry in entries.items()
+        }
+
+    @property
     def idle_optimizer_options(self) -> list[str]:
         return [
             name for name, users in _OPTION_USERS.items() if name in self.optimizer_opts and self.optimizer not in users
@@ -293,10 +339,6 @@ class Settings(
     def needs_horizon(self) -> bool:
         in_shares = any(isinstance(value, Span) and value.unit == "%" for value in vars(self).values())
         return in_shares or self.decay_policy == "warmup_linear"
-
-    @property
-    def best_tag(self) -> str:
-        return self.best_metric or ("Dev/BLEU" if self.translate_dev else "Dev/loss")
 
     def batches_per_update(self, ranks: int) -> int:
         return self.update_batches or ranks * (self.optimizer_options.sync_every_steps or 1)

@@ -1,45 +1,65 @@
-"""Dev and test sets, and the names of their scores."""
+"""Dev and test sets, and their scores."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..data.ragged import Batch
-from ..data.voc import Voc
+from ..data.ragged import Array, Batch
+from ..data.reading import Reading
+from ..data.voc import UNK
 from ..errors import UsageError, unknown
 from ..files import fingerprint
 from .tickers.base import Metric
 
 MAX_SCORED_TOKENS = 4096  # Attention's memory grows with the square of a sentence's length.
-LOSS_SCORES = ("loss", "perplexity", "accuracy", "top5_accuracy", "known_accuracy", "sentence_accuracy")
+TOKEN_SCORES = ("loss", "perplexity", "accuracy", "top5_accuracy", "known_accuracy")
+LOSS_SCORES = (*TOKEN_SCORES, "sentence_accuracy")
 _MINIMISED = ("loss", "perplexity")
-
-
-def encode_for_scoring(lines: Sequence[Sequence[str]], vocs: Sequence[Voc], name: str, first: int = 1) -> Batch:
-    batch = Batch.of(*(voc.encode(side) for voc, side in zip(vocs, lines)))
-    if len(too_long := np.flatnonzero(batch.sizes > MAX_SCORED_TOKENS)):
-        raise UsageError(
-            f"{name}, line {first + too_long[0]}, has over {MAX_SCORED_TOKENS} tokens; split it into sentences"
-        )
-    return batch
 
 
 @dataclass(frozen=True)
 class EvalSet:
     name: str
-    lines: list[list[str]]  # Of each side.
+    lines: list[list[str]]  # Of each column, in its model's order.
     batch: Batch
+    model: str = ""
+    tag: str = ""
+    classes: Mapping[str, Array] = field(default_factory=dict)  # The places of each class's target tokens.
 
 
-def dev_name(index: int) -> str:
-    return f"Dev{index or ''}"
+def encode_for_scoring(
+    lines: Sequence[Sequence[str]], readings: Sequence[Reading], names: Sequence[str], first: int = 1
+) -> Batch:
+    """`names` are the columns', for errors."""
+    batch = Batch.of(*(reading.encode(lines[reading.column], names[reading.column], first) for reading in readings))
+    for reading, side in zip(readings, batch.sides):
+        if len(too_long := np.flatnonzero(side.lengths > MAX_SCORED_TOKENS)):
+            place = f"{names[reading.column]}, line {first + too_long[0]}"
+            raise UsageError(f"{place}, has over {MAX_SCORED_TOKENS} tokens; split it into sentences")
+    return batch
 
 
-def find_metric(tag: str, direction: str, sets: Sequence[EvalSet], scores: Sequence[str], setting: str) -> Metric:
-    """`tag` is such as `Dev1/BLEU`; a bare `BLEU` is the first dev set's."""
-    known = {f"{part.name}/{score}": part for part in sets for score in scores}
-    tag = tag if "/" in tag else f"Dev/{tag}"
+def token_scores(ids: Array, log_probs: Array, places: Array) -> dict[str, float]:
+    """An unknown reference token counts as a miss, except in `known_accuracy`."""
+    loss, is_known = -log_probs.mean(), ids != UNK
+    top1, top5 = (np.sum(is_known & (places < count)) for count in (1, 5))
+    values = loss, np.exp(min(loss, 80)), top1 / len(ids), top5 / len(ids), top1 / max(1, int(is_known.sum()))
+    return dict(zip(TOKEN_SCORES, map(float, values)))
+
+
+def find_metric(
+    tag: str, direction: str, sets: Sequence[EvalSet], scores: Mapping[str, Sequence[str]], setting: str
+) -> Metric:
+    """`tag` is such as `Dev1/BLEU`; a bare `BLEU` is the first dev set's. `scores` are each model's."""
+    known = {
+        f"{part.name}/{group}{score}": part
+        for part in sets
+        for group in ("", *(f"{label}/" for label in part.classes))
+        for score in scores[part.model]
+    }
+    if tag not in known and (own := f"{sets[0].name}/{tag.removeprefix('Dev/')}") in known:
+        tag = own
     if tag not in known:
         raise unknown(f"{setting} (BLEU and chrF need --translate-dev):", tag, known)
     is_maximised = not tag.endswith(_MINIMISED) if direction == "auto" else direction == "max"

@@ -26,7 +26,6 @@ from .problem import Problem
 from .resume import resume, start_from
 from .run import Ending, Run
 from .schedule import Schedule
-from .scoring import Scorer
 from .step import Step
 from .tickers import stoppers
 from .tickers.base import Ticker
@@ -57,16 +56,12 @@ def build_run(
     return Run(settings, ranks, folder, step, schedule, plan.corpus)
 
 
-def add_tickers(run: Run, plan: Plan, own: Sequence[Ticker], test_measures: Sequence[Measure], started: float) -> None:
-    """Surrounds the task's and the user's `own` tickers with the standard ones.
+def add_tickers(run: Run, plan: Plan, own: Sequence[Ticker], measures: Sequence[Measure], started: float) -> None:
+    """Surrounds the task's and the user's `own` tickers with the standard ones. `measures[0]` gives the loss.
 
     A checkpoint may be taken just before a dev run, so only tickers that also look when a run starts come later.
     """
     s, is_master = run.settings, run.ranks.is_master
-    scorer = Scorer(run.step.problem, run.step.hardware, run.ranks, s.dev_batch_len)
-
-    def loss(run: Run, part: Any) -> dict[str, float]:
-        return scorer.summary(part.batch)
 
     def in_order() -> Iterator[Ticker]:
         yield stoppers.SignalStopper()
@@ -85,7 +80,7 @@ def add_tickers(run: Run, plan: Plan, own: Sequence[Ticker], test_measures: Sequ
             yield AverageCheckpoints(s.checkpoint_every_steps, every, s.avg_last_checkpoints or every)
         yield from (ticker for ticker in own if not isinstance(ticker, DevTicker))
         if plan.dev_sets:
-            yield DevLossTicker(loss, plan.dev_sets, s.score_dev_every, s.score_dev_initial)
+            yield DevLossTicker(measures[0], plan.dev_sets, s.score_dev_every, s.score_dev_initial)
         yield from (ticker for ticker in own if isinstance(ticker, DevTicker))
         yield stoppers.GlobalStepStopper()
         yield stoppers.LearningRateStopper(s.learning_rate_stop_value, s.decay_min_steps)
@@ -95,8 +90,8 @@ def add_tickers(run: Run, plan: Plan, own: Sequence[Ticker], test_measures: Sequ
             yield stoppers.TimeLimitStopper(started + 60 * s.time_limit_minutes)
         if is_master:
             yield SaveLoad(s)
-        if plan.test_set:
-            yield FinalTest([loss, *test_measures], plan.test_set)
+        if plan.test_sets:
+            yield FinalTest(measures, plan.test_sets)
 
     run.tickers = list(in_order())
 
@@ -114,7 +109,8 @@ def train_run(run: Run, stream: CostBufferIterator | None) -> Ending:
     has_budget = MAKERS[settings.batch_maker].has_budget
     shapes = FewShapes(settings.batch_len * has_budget) if hardware.compile == "step" else TightShapes()
     size = settings.batches_per_update(run.ranks.size)
-    updates = RoundRobinIterator(run.ranks, stream, run.position, size, partial(_for_lanes, shapes, hardware.lanes))
+    arrange = partial(_for_lanes, shapes, hardware.lanes)
+    updates = RoundRobinIterator(run.ranks, stream, run.position, size, arrange, run.step.problem.targets)
     with memory_advice(f"--batch-{'len' if has_budget else 'size'}, and raise --update-batches to match"):
         ending = loop(run, updates)
     if settings.tfdbg:

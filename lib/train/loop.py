@@ -24,7 +24,7 @@ def loop(run: Run, updates: Iterator[Update]) -> Ending:
             before, after = run.clock, run.clock_after(update)
             rate = run.rate_scale * run.schedule.rate(before, after)
             results = run.step(update.batches, rate, _average_rate(run.settings.moving_average, before, after))
-            # Only now are the previous update's results read, so a GPU always has the next one queued.
+            # Only now are the previous update's results read, while a GPU works on this one.
             run.advance(update)
             run.log({f"Train/{name}": value for name, value in results.items()})
             run.log({"Train/LearningRate": rate, "Train/tokens": run.tokens, "Train/epochs": after.epochs})

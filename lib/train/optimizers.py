@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Any
 
 import tensorflow as tf
@@ -65,14 +66,25 @@ def _orthogonalise(matrices: Tensors, dtype: tf.DType) -> Tensors:
     return results
 
 
+def _matching(weights: dict[str, tf.Variable], option: str, globs: list[str]) -> set[str]:
+    for glob in globs:
+        if not any(fnmatchcase(name, glob) for name in weights):
+            raise UsageError(f"{option}: {glob!r} matches no weight; they have names like {list(weights)[-2]}")
+    return {name for name in weights if any(fnmatchcase(name, glob) for glob in globs)}
+
+
 class Optimizer:
     def __init__(self, kind: str, options: OptimizerOptions, weights: dict[str, tf.Variable]) -> None:
         self.kind, self.options = kind, options
-        globs = options.variables or ["*"]
-        for glob in globs:
-            if not any(fnmatchcase(name, glob) for name in weights):
-                raise UsageError(f"variables: {glob!r} matches no weight; they have names like {list(weights)[-2]}")
-        self.weights = {name: w for name, w in weights.items() if any(fnmatchcase(name, glob) for glob in globs)}
+        trained = _matching(weights, "variables", options.variables or ["*"]) - _matching(
+            weights, "frozen", options.frozen
+        )
+        if not trained:
+            raise UsageError("every weight is frozen, so there is nothing to train")
+        self.weights = {name: weight for name, weight in weights.items() if name in trained}
+        self._factors = dict.fromkeys(weights, 1.0)
+        for glob, factor in options.rate_factors.items():
+            self._factors |= dict.fromkeys(_matching(weights, "rate_factors", [glob]), factor)
         self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.state = {"updates": self.updates}
         self._slots: dict[str, list[tf.Variable]] = {}
@@ -100,8 +112,13 @@ class Optimizer:
         o = self.options
         count = tf.cast(self.updates.assign_add(1), tf.float32)
         h = {name: tf.constant(getattr(o, name)) for name in ("beta1", "beta2", "epsilon", "momentum", "decay")}
-        h |= {"rate": rate, "adam_rate": rate * tf.sqrt(1 - o.beta2**count) / (1 - o.beta1**count)}
-        keep = {False: tf.ones([]), True: 1 - rate * o.weight_decay}
+        adam_rate = rate * tf.sqrt(1 - o.beta2**count) / (1 - o.beta1**count)
+
+        @cache
+        def rates(factor: float, decays: bool) -> Tensors:
+            keep = 1 - rate * (factor * o.weight_decay * decays)
+            return {"rate": rate * factor, "adam_rate": adam_rate * factor, "keep": keep}
+
         slots = tf.nest.map_structure(tf.convert_to_tensor, self._slots)
         ahead: Tensors = {}
         for name in (name for name in self.weights if self._rule(name)[0] is _muon):
@@ -110,6 +127,6 @@ class Optimizer:
         gradients = gradients | _orthogonalise(ahead, dtype)
         for name, weight in self.weights.items():
             arguments = tf.convert_to_tensor(weight), gradients[name], slots[name]
-            updated = kernel(self._rule(name)[0])(*arguments, h | {"keep": keep[weight.shape.rank > 1]})
+            updated = kernel(self._rule(name)[0])(*arguments, h | rates(self._factors[name], weight.shape.rank > 1))
             for variable, value in zip([weight, *self._slots[name]], tf.nest.flatten(updated)):
                 variable.assign(value, read_value=False)

@@ -1,6 +1,7 @@
 """All that training knows of a task."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import tensorflow as tf
 
@@ -12,6 +13,7 @@ SIDE_SPEC = Side(*(tf.TensorSpec([None] * rank, tf.int32) for rank in (1, 1, 1, 
 
 class Problem(ABC):
     sides = 2  # Of each example.
+    targets: Sequence[int] = (-1,)  # The sides whose tokens are counted.
 
     def __init__(self, weights: dict[str, tf.Variable]) -> None:
         self.weights = weights
@@ -20,10 +22,6 @@ class Problem(ABC):
     @abstractmethod
     def loss(self, sides: tuple[Side, ...], mode: Mode) -> dict[str, tf.Tensor]:
         """Float32 sums over the batch: `loss`, `tokens` and any others. They add up over batches and ranks."""
-
-    @abstractmethod
-    def logits(self, sides: tuple[Side, ...], mode: Mode) -> tf.Tensor:
-        """Float32 [target tokens, vocabulary], for scoring."""
 
     def divisor(self, tokens: tf.Tensor) -> tf.Tensor:
         """What an update's summed gradient is divided by."""

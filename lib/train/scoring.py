@@ -1,55 +1,67 @@
 """How likely a model finds given targets."""
 
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, Protocol
+
 import numpy as np
 import tensorflow as tf
 
 from ..data.batching import by_size
 from ..data.packing import Side, TightShapes, lay_out
-from ..data.ragged import Array, Batch
+from ..data.ragged import Array, Batch, ranges
 from ..data.voc import UNK
 from ..distributed.ranks import Ranks
 from ..hardware import Hardware, memory_advice
 from ..layers.mode import Mode
-from .evalset import LOSS_SCORES
-from .problem import SIDE_SPEC, Problem
+from .evalset import token_scores
+from .problem import SIDE_SPEC
+
+
+class Predictor(Protocol):
+    weights: dict[str, tf.Variable]
+
+    def logits(self, sides: Sequence[Side], mode: Mode) -> tf.Tensor:
+        """Float32 [tokens of the last side, vocabulary]."""
 
 
 class Scorer:
     """All ranks call it with the same examples, and share the work."""
 
-    def __init__(self, problem: Problem, hardware: Hardware, ranks: Ranks, batch_len: int) -> None:
-        self.problem, self.hardware, self.ranks, self.batch_len = problem, hardware, ranks, batch_len
-        self._predict = tf.function(self._scores, input_signature=[(SIDE_SPEC,) * problem.sides], autograph=False)
+    def __init__(self, model: Predictor, hardware: Hardware, ranks: Ranks, batch_len: int) -> None:
+        self.model, self.hardware, self.ranks, self.batch_len = model, hardware, ranks, batch_len
+        self._traced = cache(self._trace)
 
-    def sums(self, examples: Batch) -> dict[str, Array]:
-        """For each example: its log-probability, and how many of its tokens are known, top 1 and top 5."""
-        cuts = by_size(examples.sizes, self.batch_len)
-        predict = self._predict.get_concrete_function()
+    def tokens(self, examples: Batch) -> Array:
+        """[2, target tokens]: each one's log-probability, and how many other tokens the model preferred."""
+        cuts, target = by_size(examples.sizes, self.batch_len), examples.sides[-1]
+        predict = self._traced(len(examples.sides))
 
         def score(index: Array) -> Array:
             batch = examples.take(index)
-            target = batch.sides[-1]
             results = predict(tf.nest.map_structure(tf.constant, lay_out(batch, TightShapes())))
-            log_probs, places = (result.numpy()[: len(target.ids)] for result in results)
-            known = target.ids != UNK
-            columns = np.stack([log_probs, known, known & (places < 1), known & (places < 5)], 1)
-            return np.add.reduceat(columns.astype(np.float64), target.bounds[:-1])
+            return results.numpy()[:, : len(batch.sides[-1].ids)]
 
-        table = np.zeros((len(examples), 4))
+        table = np.zeros((2, len(target.ids)))
         with memory_advice("--dev-batch-len in training, or else --batch-size"):
-            for index, rows in zip(cuts, self.ranks.share(score, cuts, self.hardware.lanes)):
-                table[index] = rows
-        return dict(zip(("log_prob", "known", "top1", "top5"), table.T))
+            for index, columns in zip(cuts, self.ranks.share(score, cuts, self.hardware.lanes)):
+                table[:, ranges(target.bounds[index], target.lengths_of(index))] = columns
+        return table
+
+    def log_probs(self, examples: Batch) -> Array:
+        """Each example's."""
+        return np.add.reduceat(self.tokens(examples)[0], examples.sides[-1].bounds[:-1])
 
     def summary(self, examples: Batch) -> dict[str, float]:
-        """An unknown reference token counts as a miss, except in `known_accuracy`."""
-        sums, lengths = self.sums(examples), examples.sides[-1].lengths
-        loss, top1, top5 = (sums[name].sum() / lengths.sum() for name in ("log_prob", "top1", "top5"))
-        known, whole = sums["top1"].sum() / sums["known"].sum(), np.mean(sums["top1"] == lengths)
-        return dict(zip(LOSS_SCORES, map(float, (-loss, np.exp(min(-loss, 80)), top1, top5, known, whole))))
+        (log_probs, places), target = self.tokens(examples), examples.sides[-1]
+        is_whole = np.logical_and.reduceat((places < 1) & (target.ids != UNK), target.bounds[:-1])
+        return token_scores(target.ids, log_probs, places) | {"sentence_accuracy": float(is_whole.mean())}
 
-    def _scores(self, sides: tuple[Side, ...]) -> tuple[tf.Tensor, tf.Tensor]:
-        logits = self.problem.logits(sides, Mode(self.problem.weights.values(), self.hardware.precision))
-        right = tf.gather(logits, sides[-1].ids, batch_dims=1)
+    def _trace(self, sides: int) -> Any:
+        return tf.function(self._scores, autograph=False).get_concrete_function((SIDE_SPEC,) * sides)
+
+    def _scores(self, sides: tuple[Side, ...]) -> tf.Tensor:
+        logits = self.model.logits(sides, Mode(self.model.weights.values(), self.hardware.precision))
+        right = tf.gather(logits, tf.maximum(sides[-1].ids, 0), batch_dims=1)
         places = tf.reduce_sum(tf.cast(logits > right[:, None], tf.float32), 1)
-        return right - tf.reduce_logsumexp(logits, 1), places
+        return tf.stack([right - tf.reduce_logsumexp(logits, 1), places])

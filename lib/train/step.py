@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from ..data.packing import Side
 from ..distributed.reducers import Reducer, Tensors
+from ..errors import UsageError
 from ..hardware import Hardware
 from ..layers import kernels
 from ..layers.mode import Mode
@@ -59,14 +60,15 @@ class Step:
     def __call__(
         self, batches: Sequence[Sequence[tuple[Side, ...]]], rate: float, average_rate: float
     ) -> dict[str, SupportsFloat]:
-        """One update from this rank's batches, each in its lanes' parts. Does not wait for a GPU."""
+        """One update from this rank's batches, each in its lanes' parts. Its results are read later."""
+        rates = tf.constant(rate), tf.constant(average_rate)  # A copy to a GPU waits for the work queued there.
         sums: list[Sums] = []
         for parts in batches:
             sums += self._lanes.map(self.gradients, parts) if len(parts) > 1 else [self.gradients(parts[0])]
             sums = [self._add(sums)] if len(sums) > 1 else sums
         if not sums:
             sums = [tf.nest.map_structure(lambda x: tf.zeros(x.shape), self._compiled.structured_outputs)]
-        results = self._apply(self.reducer.sum(*sums.pop()), tf.constant(rate), tf.constant(average_rate))
+        results = self._apply(self.reducer.sum(*sums.pop()), *rates)
         # A copy from a GPU waits for all work queued before it, so it must begin before the next update does.
         copy = self._lanes.submit(results.numpy)
         return {name: _Pending(copy, index) for index, name in enumerate(self._result_names)}
@@ -98,6 +100,8 @@ class Step:
         trained = self.optimizer.weights
         scale = tf.convert_to_tensor(self.loss_scale) if is_scaled else None
         slopes = tf.gradients(counters["loss"], [mode.exact(weight) for weight in trained.values()], scale)
+        if unused := [name for name, slope in zip(trained, slopes) if slope is None]:
+            raise UsageError(f"the loss does not depend on {unused[0]}; list it under the optimizer option frozen")
         gradients = {
             name: tf.ensure_shape(tf.convert_to_tensor(slope), trained[name].shape)
             for name, slope in zip(trained, slopes)

@@ -29,10 +29,16 @@ class Translation:
 class _Line:
     """A source line and the jobs made of it."""
 
-    def __init__(self, text: str, ids: list[int], spec: ModelSpec, cutter: Cutter) -> None:
-        self.text, self.ids, self.spec = text, ids, spec
-        self.cuts = cutter.cuts(ids) if text.strip() else [0]
-        self.jobs = [Job([*ids[start:end], EOS]) for start, end in pairwise(self.cuts)]
+    def __init__(
+        self, text: str, fields: Sequence[list[int]], tags: Sequence[Sequence[int]], spec: ModelSpec, cutter: Cutter
+    ) -> None:
+        """`fields` are the ids of the words and of each factor, with EOS. Every piece starts with their `tags`."""
+        self.text, self.ids, self.spec = text, fields[0][:-1], spec
+        self.cuts = cutter.cuts(self.ids) if text.strip() else [0]
+        pieces = (
+            [[*tag, *ids[start:end], EOS] for tag, ids in zip(tags, fields)] for start, end in pairwise(self.cuts)
+        )
+        self.jobs = [Job(source, factors) for source, *factors in pieces]
         self.found: list[list[Hypothesis]] = []
 
     @cached_property
@@ -42,7 +48,7 @@ class _Line:
     def piece(self, number: int) -> tuple[list[int], list[str]]:
         """Its ids, and the text of the unknown ones."""
         places = range(self.cuts[number], self.cuts[number + 1])
-        return self.jobs[number].source[:-1], [self.tokens[place] for place in places if self.ids[place] == UNK]
+        return self.ids[places.start : places.stop], [self.tokens[place] for place in places if self.ids[place] == UNK]
 
     def add_terms(self, glossary: Glossary) -> None:
         if terms := glossary.find(self.text):
@@ -106,19 +112,24 @@ class _Line:
         )
 
 
-class Decoder:
-    """Takes tidy lines. A blank line stays blank. All ranks call it with the same lines."""
+def _past_tag(found: Hypothesis, length: int) -> Hypothesis:
+    return found._replace(focus=[max(0, place - length) for place in found.focus])
 
-    def __init__(self, engine: Engine, spec: ModelSpec, glossary: Glossary | None = None) -> None:
+
+class Decoder:
+    """Takes tidy lines. A blank line stays blank. Errors count lines from `first`. All ranks make the same calls."""
+
+    def __init__(self, engine: Engine, spec: ModelSpec, glossary: Glossary | None = None, tag: str = "") -> None:
         self.engine, self.spec, self.glossary = engine, spec, glossary
+        self.readings = spec.readings_for(tag)[:-1]
         self.cutter = Cutter(spec.source, spec.typical_length)
         self.jobs_done = self.tokens_made = 0
 
-    def translate(self, lines: Sequence[str], prefixes: Sequence[str] = ()) -> list[str]:
-        return [line.best_text() for line in self._search(lines, prefixes)]
+    def translate(self, lines: Sequence[str], prefixes: Sequence[str] = (), first: int = 1) -> list[str]:
+        return [line.best_text() for line in self._search(lines, prefixes, first)]
 
-    def search(self, lines: Sequence[str], prefixes: Sequence[str] = ()) -> list[list[Translation]]:
-        searched = self._search(lines, prefixes)
+    def search(self, lines: Sequence[str], prefixes: Sequence[str] = (), first: int = 1) -> list[list[Translation]]:
+        searched = self._search(lines, prefixes, first)
         return [list(map(line.translation, range(max(map(len, line.found), default=1)))) for line in searched]
 
     def warm_up(self, lines: Sequence[str]) -> None:
@@ -127,9 +138,11 @@ class Decoder:
         self.translate(list({bool(glossary and glossary.find(line)): line for line in lines if line}.values()))
         self.jobs_done = done
 
-    def _search(self, texts: Sequence[str], prefixes: Sequence[str]) -> list[_Line]:
-        encoded = self.spec.source.encode(texts).tolist()
-        lines = [_Line(text, ids[:-1], self.spec, self.cutter) for text, ids in zip(texts, encoded)]
+    def _search(self, texts: Sequence[str], prefixes: Sequence[str], first: int) -> list[_Line]:
+        fields = [reading.text(texts, "the input", first) for reading in self.readings]
+        encoded = zip(*(reading.voc.encode(field).tolist() for reading, field in zip(self.readings, fields)))
+        tags = [reading.tag for reading in self.readings]
+        lines = [_Line(text, ids, tags, self.spec, self.cutter) for text, ids in zip(fields[0], encoded)]
         for line, prefix in zip(lines, prefixes):
             if prefix and line.jobs:
                 line.jobs[0].prefix = line.encode_target(prefix, line.jobs[0])
@@ -142,7 +155,7 @@ class Decoder:
         results = self.engine.search(jobs)
         self.jobs_done += len(jobs)
         self.tokens_made += sum(len(found[0].ids) for found in results)
-        rest = iter(results)
+        rest = iter([[_past_tag(x, len(tags[0])) for x in found] for found in results] if tags[0] else results)
         for line in lines:
             line.found = [next(rest) for _ in line.jobs]
         return lines

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from ...data.packing import power_of_two
 from ...data.ragged import Array
 from ...data.shuffle import scramble
 from ...data.voc import EOS
@@ -21,6 +21,7 @@ from .models.transformer import Transformer
 from .search import BeamSearch
 from .spec import ModelSpec
 
+_FEWEST = 16  # Sentences and source tokens in a compiled search.
 _BANK_ROOM = 8  # A search for terms has this many more hypotheses, as they are spread over banks.
 
 
@@ -45,7 +46,9 @@ class TensorFlowEngine:
 
     def _search_with(self, chooser: Likeliest) -> BeamSearch:
         spec, precision = self.spec, self.hardware.precision
-        return BeamSearch(self.model, spec.hp, spec.target.blank, precision, chooser, self.variety.n_best)
+        return BeamSearch(
+            self.model, spec.hp, spec.target.blank, precision, chooser, self.variety.n_best, 1 + len(spec.factors)
+        )
 
     def search(self, jobs: Sequence[Job]) -> list[list[Hypothesis]]:
         # Sentences without terms go apart, so that a glossary does not change their translations.
@@ -57,12 +60,22 @@ class TensorFlowEngine:
             return []
         search = self._with_terms if jobs[0].terms else self._usual
         is_guided = self.variety.sample or any(job.prefix or job.terms for job in jobs)
-        function = (search.guided if is_guided else search.function).get_concrete_function()
+        is_compiled = self.hardware.compile == "step" and not is_guided
+        function = (
+            search.compiled
+            if is_compiled
+            else (search.guided if is_guided else search.function).get_concrete_function()
+        )
 
         def run(index: Array) -> list[list[Hypothesis]]:
             batch = [jobs[place] for place in index]
-            inputs: list[Any] = [_padded([job.source for job in batch], EOS), np.array([len(j.source) for j in batch])]
-            inputs += [_guide(batch)] if is_guided else []
+            fields = zip(*([job.source, *job.factors] for job in batch))
+            ids, lengths = (
+                np.stack([_padded(rows, EOS) for rows in fields], 2),
+                np.array([len(j.source) for j in batch]),
+            )
+            inputs = (ids, lengths, _guide(batch)) if is_guided else (ids, lengths)
+            inputs = _in_few_shapes(ids, lengths, self.batch_size) if is_compiled else inputs
             found = function(*tf.nest.map_structure(lambda x: tf.constant(x.astype(np.int32)), inputs))
             rows = [
                 Hypothesis(ids[:length], focus[:length], log_probs[:length], log_prob, score)
@@ -71,12 +84,19 @@ class TensorFlowEngine:
             count = search.n_best
             return [
                 [row for row in rows[at : at + count] if row.ids] or rows[at : at + 1]
-                for at in range(0, len(rows), count)
+                for at in range(0, len(batch) * count, count)
             ]
 
         batches = batches_of(jobs, self.batch_size, search.chooser.beam)
         with memory_advice("the beam size or --batch-size"):
             return in_order(batches, self.ranks.share(run, batches, self.hardware.lanes))
+
+
+def _in_few_shapes(ids: Array, lengths: Array, batch_size: int) -> tuple[Array, Array]:
+    """Each new shape costs seconds of compiling. The last sentence is repeated, so that nothing runs longer."""
+    rows = min(batch_size, max(_FEWEST, power_of_two(len(ids)))) - len(ids)
+    columns = max(_FEWEST, power_of_two(ids.shape[1])) - ids.shape[1]
+    return np.pad(ids, ((0, rows), (0, columns), (0, 0)), "edge"), np.pad(lengths, (0, rows), "edge")
 
 
 def _guide(jobs: Sequence[Job]) -> Guide:

@@ -16,9 +16,10 @@ from ...settings import schema
 from ...settings.schema import setting
 from ...settings.sources import require
 from ...settings.training import HardwareSettings
+from ..loading import WeightsChoice, read_trained
 from .ct2.convert import check_convertible, convert, token_names
 from .hp import SearchSettings
-from .loading import Trained, WeightsChoice
+from .spec import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,9 @@ def export(given: Mapping[str, Any]) -> None:
         raise UsageError(f"a CTranslate2 model holds no search settings; remove --{schema.dashed(idle[0])}")
     if output.exists() and not (output.is_dir() and not any(output.iterdir())):
         raise UsageError(f"{output} exists already; choose a new folder")
-    trained = Trained.read(settings, given)
+    trained = read_trained(settings, ModelSpec, given)
     if not is_saved_model:
-        check_convertible(trained.spec.hp)
+        check_convertible(trained.spec)
     with _new_folder(output) as folder:
         if is_saved_model:
             hardware.start(HardwareSettings(device="/cpu:0"))
@@ -57,8 +58,9 @@ def export(given: Mapping[str, Any]) -> None:
             save(trained, folder, "float32" if settings.precision == "auto" else settings.precision)
         else:
             convert(trained, folder, settings.int8)
-        for side, voc, tokens in zip(("source", "target"), trained.spec.vocs, token_names(trained.spec)):
-            table = {"type": voc.kind, "joiner": voc.joiner, "tokens": tokens}
+        names = dict(zip(ModelSpec.ROLES, token_names(trained.spec)))
+        for side, voc in trained.spec.vocs.items():
+            table = {"type": voc.kind, "joiner": voc.joiner, "tokens": names.get(side, voc.tokens)}
             write_text(folder / f"{side}.json", json.dumps(table, indent=0) + "\n")
             if isinstance(voc, SubwordVoc | MarianVoc):
                 (folder / f"{side}.spm").write_bytes(voc.model)

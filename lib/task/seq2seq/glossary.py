@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from ...data.ragged import Array
-from ...data.text import read_blocks, tidy
+from ...data.text import read_blocks, tidy, tidy_lines
 from ...data.voc import UNK, Voc
 from ...errors import UsageError
 
@@ -38,7 +38,7 @@ class Glossary:
     def of(terms: Mapping[str, str], voc: Voc) -> "Glossary":
         if not all(isinstance(term, str) for term in chain(*terms.items())):
             raise UsageError("a glossary maps text to text")
-        pairs = ([tidy(term.replace("\n", " ")) for term in pair] for pair in terms.items())
+        pairs = map(tidy_lines, terms.items())
         return Glossary(((f"the glossary's {source!r}", source, target) for source, target in pairs), voc)
 
     @staticmethod

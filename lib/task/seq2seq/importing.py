@@ -13,9 +13,10 @@ from ...settings.sources import require
 from ...settings.training import HardwareSettings, Settings
 from ...train.checkpoints import Arrays, check_fit
 from ...train.folder import RunFolder
-from .hp import load_hp
+from ..cast import Cast
+from ..kinds import model_kind
+from ..spec import Spec
 from .marian import FINE_TUNING, read_marian
-from .spec import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -46,15 +47,17 @@ def import_model(settings: ImportSettings) -> None:
         spec, weights = _read_tf1(settings)
     hardware.start(HardwareSettings(device="/cpu:0"))
     check_fit(weights, spec.build().weights, settings.weights)
-    with folder.claim(spec.identity):
+    with folder.claim(Cast.alone(spec).identity):
         folder.checkpoints.write_weights("latest", weights, step=0)
-        spec.save(folder, schema.load(Settings, FINE_TUNING if is_marian else {}))
+        Cast.alone(spec).save(folder, schema.load(Settings, FINE_TUNING if is_marian else {}))
         folder.write_status("finished", f"imported from {settings.format}", 0)
 
 
-def _read_tf1(settings: ImportSettings) -> tuple[ModelSpec, Arrays]:
-    hp = load_hp(settings.model, settings.hp)
-    if "res_steps" not in settings.hp and settings.model == "transformer" and hp.normalize_out:
+def _read_tf1(settings: ImportSettings) -> tuple[Spec, Arrays]:
+    vocs = {"source": load_voc(settings.ivoc), "target": load_voc(settings.ovoc)}
+    spec = model_kind(settings.model).make(settings.hp, vocs, settings.typical_length)
+    if spec.kind != "transformer":
+        raise UsageError(f"the original had no model {settings.model}; only its Transformers can be imported")
+    if "res_steps" not in settings.hp and settings.model == "transformer" and spec.hp.normalize_out:
         raise UsageError("the weights do not show the order of res_steps; give it in --hp, or give the run's --model")
-    spec = ModelSpec(hp, load_voc(settings.ivoc), load_voc(settings.ovoc), settings.typical_length)
     return spec, spec.read_weights(Path(settings.weights))

@@ -18,6 +18,7 @@ class Job:
     """One sentence, or one piece of a long line."""
 
     source: list[int]  # With EOS.
+    factors: list[list[int]] = field(default_factory=list)  # Each as long as the source.
     key: int = 0  # Seed for sampling.
     prefix: list[int] = field(default_factory=list)
     terms: list[list[int]] = field(default_factory=list)

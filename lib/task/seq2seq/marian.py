@@ -12,8 +12,8 @@ from ...data.voc import MarianVoc
 from ...errors import UsageError, missing_extra
 from ...files import read_small
 from ...train.checkpoints import Arrays
-from .hp import load_hp
-from .spec import ModelSpec
+from ..kinds import model_kind
+from ..spec import Spec
 from .tensor_files import read_tensors
 
 # What `train --init-from` inherits: a trained model needs a far lower rate than a new one.
@@ -41,7 +41,7 @@ _TABLES = ("model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weig
 _SHARED_TABLE = "model.shared.weight"
 
 
-def read_marian(name: str, hp_changes: dict[str, Any], typical_length: int) -> tuple[ModelSpec, Arrays]:
+def read_marian(name: str, hp_changes: dict[str, Any], typical_length: int) -> tuple[Spec, Arrays]:
     """`name` is a folder, or else a model on the Hugging Face Hub."""
     folder = Path(name) if Path(name).is_dir() else _download(name)
     config = _read_json(folder / "config.json")
@@ -56,7 +56,9 @@ def read_marian(name: str, hp_changes: dict[str, Any], typical_length: int) -> t
         hp = _hp(config, _read_json(folder / "generation_config.json", is_needed=False), weights)
     except (KeyError, TypeError, RuntimeError) as error:
         raise UsageError(f"{name} is not a whole Marian model ({type(error).__name__}: {error})") from None
-    return ModelSpec(load_hp("transformer", hp | hp_changes), source, target, typical_length), weights
+    return model_kind("transformer").make(
+        hp | hp_changes, {"source": source, "target": target}, typical_length
+    ), weights
 
 
 def _download(name: str) -> Path:

@@ -5,23 +5,26 @@ from pathlib import Path
 import tensorflow as tf
 
 from ...data.voc import EOS
-from .loading import Trained
+from ..loading import Trained
 from .search import BeamSearch
+from .spec import ModelSpec
 
 
-def save(trained: Trained, folder: Path, precision: str) -> None:
+def save(trained: Trained[ModelSpec], folder: Path, precision: str) -> None:
     model, spec = trained.build(), trained.spec
-    search = BeamSearch(model, spec.hp, spec.target.blank, precision)
+    names = ["ids", *(f"factor_{number}" for number, _ in enumerate(spec.factors, 1))]
+    search = BeamSearch(model, spec.hp, spec.target.blank, precision, fields=len(names))
 
-    @tf.function(input_signature=[tf.TensorSpec([None, None], tf.int32, name="ids")], autograph=False)
-    def translate(ids: tf.Tensor) -> dict[str, tf.Tensor]:
+    @tf.function(input_signature=[tf.TensorSpec([None, None], tf.int32, name) for name in names], autograph=False)
+    def translate(*fields: tf.Tensor) -> dict[str, tf.Tensor]:
         """A row of `ids` ends at its first EOS, or else at the end of the row."""
-        ids = tf.pad(ids, [[0, 0], [0, 1]], constant_values=EOS)
-        lengths = tf.argmax(ids == EOS, 1, tf.int32) + 1
+        ids = tf.pad(tf.stack(fields, 2), [[0, 0], [0, 1], [0, 0]], constant_values=EOS)
+        lengths = tf.argmax(ids[:, :, 0] == EOS, 1, tf.int32) + 1
+        ids = tf.where(ids[:, :, :1] == EOS, EOS, ids)
         found = search.function(ids[:, : tf.reduce_max(lengths)], lengths)
         length = tf.reduce_sum(tf.cast(found.ids != EOS, tf.int32), 1)
-        ids = found.ids[:, : tf.reduce_max(length) + 1]
-        return {"ids": ids, "length": length, "log_prob": found.log_prob, "score": found.score}
+        ids, focus = (x[:, : tf.reduce_max(length) + 1] for x in (found.ids, found.focus))
+        return {"ids": ids, "focus": focus, "length": length, "log_prob": found.log_prob, "score": found.score}
 
     module = tf.Module()
     module.weights = list(model.weights.values())

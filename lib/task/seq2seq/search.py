@@ -3,6 +3,8 @@
 Each step keeps the extensions that a chooser selects. One that ends in EOS may join the sentence's best
 translations, and hypotheses that trail those by `beam_spread` are dropped. A dropped hypothesis costs
 nothing further, and a sentence leaves the batch when it has none.
+
+The compiled form, for GPUs, keeps every shape fixed instead: dropped hypotheses and finished sentences idle.
 """
 
 from functools import partial
@@ -73,38 +75,52 @@ class BeamSearch:
         precision: str,
         chooser: Likeliest | None = None,
         n_best: int = 1,
+        fields: int = 1,
     ) -> None:
-        """`blank` marks the ids that show nothing. A translation needs at least one other."""
+        """`blank` marks the ids that show nothing. A translation needs at least one other.
+
+        Each function takes ids [sentences, length, `fields`], the second axis of which holds `lengths` tokens that
+        end in EOS. `guided` also takes a `Guide`, and XLA compiles `compiled` for each new shape.
+        """
         self.model, self.settings, self.blank, self.precision = model, settings, blank, precision
         self.chooser, self.n_best = chooser or Likeliest(settings.beam_size), n_best
-        plain = [tf.TensorSpec([None] * rank, tf.int32) for rank in (2, 1)]
+        plain = [tf.TensorSpec([None, None, fields], tf.int32), tf.TensorSpec([None], tf.int32)]
         guide = Guide(*(tf.TensorSpec([None] * rank, tf.int32) for rank in (1, 2, 3)))
-        self.function = tf.function(lambda ids, n: self._search(ids, n), input_signature=plain, autograph=False)
-        self.guided = tf.function(self._search, input_signature=[*plain, guide], autograph=False)
+        self.function, self.guided = (
+            tf.function(lambda *inputs: self._search(*inputs), input_signature=signature, autograph=False)
+            for signature in (plain, [*plain, guide])
+        )
+        self.compiled = tf.function(partial(self._search, is_fixed=True), jit_compile=True, autograph=False)
 
-    def _search(self, source: tf.Tensor, lengths: tf.Tensor, guide: Any = ()) -> Found:
-        """`source` [sentences, length] holds `lengths` ids in each row, the last of which is EOS."""
-        mode, count = Mode(self.model.weights.values(), self.precision, decoding=True), tf.size(lengths)
-        beam, starts, width = self.chooser.beam, self.chooser.starts, tf.shape(source)[1]
-        cache, past = self.model.start(_one_to_a_row(source, lengths), starts, mode)
+    def _search(self, source: tf.Tensor, lengths: tf.Tensor, guide: Any = (), is_fixed: bool = False) -> Found:
+        mode = Mode(self.model.weights.values(), self.precision, decoding=True)
+        count, width = (source.shape if is_fixed else tf.unstack(tf.shape(source)))[:2]
+        beam, starts = self.chooser.beam, self.chooser.starts
+        if is_fixed:
+            room = 1 + (self.settings.max_len or 2 * source.shape[1] + 3)
+            cache, past = self.model.start(_one_to_a_row(source, lengths, True), beam, mode, room - 1)
+        else:
+            cache, past = self.model.start(_one_to_a_row(source, lengths, False), starts, mode)
         is_word, is_real = (tf.sequence_mask(n[:, None], width, tf.float32) for n in (lengths - 1, lengths))
         sentences = _Sentences(tf.range(count), is_word, is_real, *self._limits(lengths[:, None], guide), guide, cache)
+        room = room if is_fixed else tf.maximum(tf.reduce_max(sentences.most), 0) + 1
         live = _Hypotheses(
-            trail=tf.zeros([count, beam, 0, 3], tf.int32),
+            trail=tf.zeros([count, beam, room if is_fixed else 0, 3], tf.int32),
             last=tf.zeros([count, beam], tf.int32),
             log_prob=tf.tile([[0.0] * starts + [NEVER] * (beam - starts)], [count, 1]),
             shows_text=tf.zeros([count, beam], tf.bool),
             coverage=tf.zeros([count, beam, width]) if self.settings.attn_beta else (),
             state=self.chooser.first_state(guide),
         )
-        shape, room = [count, self.n_best], tf.maximum(tf.reduce_max(sentences.most), 0) + 1
+        shape = [count, self.n_best]
         best = _Best(tf.zeros([*shape, room, 3], tf.int32), tf.zeros(shape, tf.int32), *[tf.fill(shape, NEVER)] * 2)
         state = (tf.constant(0), sentences, live, past, best)
+        shapes = (tf.TensorShape([]), _free(sentences, 0), _free(live, 0, 2), _free(past, 0, 2), _free(best, 0, 2))
         best = tf.while_loop(
-            lambda _, sentences, *rest: tf.size(sentences.index) > 0,
-            partial(self._step, mode=mode),
+            lambda position, sentences, live, *rest: tf.reduce_any(live.log_prob > NEVER),
+            partial(self._step, mode=mode, is_fixed=is_fixed),
             state,
-            (tf.TensorShape([]), _free(sentences, 0), _free(live, 0, 2), _free(past, 0, 2), _free(best, 0, 2)),
+            None if is_fixed else shapes,
             parallel_iterations=1,
         )[-1]
         length, log_prob, score = (tf.reshape(x, [-1]) for x in best[1:])
@@ -122,11 +138,18 @@ class BeamSearch:
         return least, most
 
     def _step(
-        self, position: tf.Tensor, sentences: _Sentences, old: _Hypotheses, past: Any, best: _Best, mode: Mode
+        self,
+        position: tf.Tensor,
+        sentences: _Sentences,
+        old: _Hypotheses,
+        past: Any,
+        best: _Best,
+        mode: Mode,
+        is_fixed: bool,
     ) -> Any:
-        live, length = Live.of(old.log_prob > NEVER), position + 1
-        logits, past, attention = self.model.step(old.last, position, sentences.cache, past, mode, live)
-        new, parents = self._extend(position, sentences, old, live, logits, attention)
+        live, length = Live.all(old.last) if is_fixed else Live.of(old.log_prob > NEVER), position + 1
+        logits, past, attention = self.model.step(old.last, position, sentences.cache, past, live, mode)
+        new, parents = self._extend(position, sentences, old, live, logits, attention, is_fixed)
 
         score, own = self._score(new, sentences, length), _take(best, sentences.index)
         has_ended = new.last == EOS
@@ -141,7 +164,11 @@ class BeamSearch:
             spread = self.settings.beam_spread
             goes_on &= (score >= own.score[:, -1:] - spread) & (new.log_prob >= own.log_prob[:, -1:] - spread)
         new = new._replace(log_prob=tf.where(goes_on, new.log_prob, NEVER))
-        past = _take(past, tf.gather_nd(tf.gather(live.rows, parents, batch_dims=1), tf.where(goes_on)))
+        rows = tf.gather(live.rows, parents, batch_dims=1)
+        if is_fixed:
+            past = tf.nest.map_structure(lambda x: x[:, :, 1:], past)
+            return length, sentences, new, _take(past, tf.reshape(rows, [-1])), best
+        past = _take(past, tf.gather_nd(rows, tf.where(goes_on)))
 
         # Moving the sources' memories costs more than a few idle sentences do.
         staying, both = tf.reshape(tf.where(tf.reduce_any(goes_on, 1)), [-1]), (sentences, new)
@@ -156,6 +183,7 @@ class BeamSearch:
         live: Live,
         logits: tf.Tensor,
         attention: tf.Tensor,
+        is_fixed: bool,
     ) -> tuple[_Hypotheses, tf.Tensor]:
         """The chosen extensions, and which hypothesis each one continues."""
         guide, length, forced = sentences.guide, position + 1, None
@@ -182,12 +210,15 @@ class BeamSearch:
         trail, shows_text, coverage, attention = _take(
             (old.trail, old.shows_text, old.coverage, attention), parents, batch_dims=1
         )
-        token = tf.stack(
-            [ids, tf.argmax(attention * sentences.is_word, 2, tf.int32), tf.bitcast(log_probs, tf.int32)], 2
-        )
+        focus = tf.argmax(attention * sentences.is_word, 2, tf.int32)
+        token = tf.stack([ids, focus, tf.bitcast(log_probs, tf.int32)], 2)[:, :, None]
+        if is_fixed:
+            trail = tf.where(tf.range(trail.shape[2])[:, None] == position, token, trail)
+        else:
+            trail = tf.concat([trail, token], 2)
         last = tf.where(ids < prediction.size, ids, UNK)
         new = _Hypotheses(
-            trail=tf.concat([trail, token[:, :, None]], 2),
+            trail=trail,
             last=last,
             log_prob=totals,
             shows_text=shows_text | tf.gather(~self.blank, last),
@@ -207,7 +238,7 @@ class BeamSearch:
 
 def _merge(best: _Best, new: _Hypotheses, scores: tf.Tensor, length: tf.Tensor) -> _Best:
     """On a tie, the translation that was found first stays."""
-    trail = tf.pad(new.trail, [[0, 0], [0, 0], [0, tf.shape(best.trail)[2] - length], [0, 0]])
+    trail = tf.pad(new.trail, [[0, 0], [0, 0], [0, tf.shape(best.trail)[2] - tf.shape(new.trail)[2]], [0, 0]])
     rivals = _Best(trail, tf.fill(tf.shape(scores), length), new.log_prob, scores)
     pool = _Best(*(tf.concat(pair, 1) for pair in zip(best, rivals)))
     return _take(pool, tf.math.top_k(pool.score, best.score.shape[1]).indices, batch_dims=1)
@@ -229,9 +260,12 @@ def _free(tensors: Any, *axes: int) -> Any:
     return tf.nest.map_structure(shape, tensors)
 
 
-def _one_to_a_row(ids: tf.Tensor, lengths: tf.Tensor) -> Side:
-    is_real = tf.sequence_mask(lengths, tf.shape(ids)[1])
-    rows, cells = Live.of(is_real)
-    columns = tf.gather(tf.reshape(ids, [-1]), cells), cells % tf.shape(ids)[1], cells // tf.shape(ids)[1] + 1
+def _one_to_a_row(ids: tf.Tensor, lengths: tf.Tensor, is_fixed: bool) -> list[Side]:
+    """A side for each field. With fixed shapes the empty cells are tokens too, which nothing reads."""
+    width = tf.shape(ids)[1]
+    is_real = tf.sequence_mask(lengths, width)
+    rows, cells = Live.all(is_real) if is_fixed else Live.of(is_real)
+    columns = [tf.pad(x, [[0, 1]]) for x in (cells % width, cells // width + 1, 0 * cells, cells)]
+    tokens = tf.pad(tf.gather(tf.reshape(ids, [-1, ids.shape[2]]), cells), [[0, 1], [0, 0]])
     grid = tf.where(is_real, rows, tf.size(cells))
-    return Side._make([*(tf.pad(column, [[0, 1]]) for column in (*columns, 0 * cells, cells)), grid])
+    return [Side._make([field, *columns, grid]) for field in tf.unstack(tokens, axis=1)]

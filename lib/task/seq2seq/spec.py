@@ -1,66 +1,107 @@
-"""What a translation model is, apart from its weights, and how a run folder holds it."""
+"""What a translation model is, apart from its weights."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
-from ...data.voc import Voc, load_voc
-from ...settings import schema
+from ...data.examples import Examples, Lines
+from ...data.reading import Reading, tagged
+from ...data.selection import Filters, Selection
+from ...data.voc import Voc
+from ...distributed.ranks import Ranks
+from ...errors import UsageError, unknown
+from ...hardware import Hardware
+from ...plugins import user_class
 from ...settings.training import Settings
-from ...train.checkpoints import Arrays, check_identity, read_arrays
-from ...train.folder import RunFolder
+from ...train.checkpoints import Arrays
+from ...train.evalset import LOSS_SCORES, EvalSet, encode_for_scoring
+from ...train.tickers.dev import Measure
+from ..spec import Spec
 from . import tf1
-from .hp import Architecture, Hp, load_hp
+from .hp import Hp
 
 if TYPE_CHECKING:
     from .models.transformer import Transformer
 
 
-def voc_paths(folder: RunFolder) -> tuple[Path, Path]:
-    return folder.path / "vocabulary/source.json", folder.path / "vocabulary/target.json"
-
-
 @dataclass(frozen=True)
-class ModelSpec:
+class ModelSpec(Spec):
+    HP, ROLES, SCORES = Hp, ("source", "target"), LOSS_SCORES
+
     hp: Hp
-    source: Voc
-    target: Voc
-    typical_length: int  # Of the training sources, in tokens.
 
-    @staticmethod
-    def load(folder: RunFolder, **hp_changes: Any) -> "ModelSpec":
-        values, about = folder.read_config()
-        hp = load_hp(values["model"], values["hp"] | hp_changes)
-        source, target = map(load_voc, voc_paths(folder))
-        return ModelSpec(hp, source, target, int(about["typical_length"]))
-
-    def save(self, folder: RunFolder, settings: Settings) -> None:
-        for voc, path in zip(self.vocs, voc_paths(folder)):
-            voc.save(path)
-        folder.write_config(
-            replace(settings, model="transformer", hp=schema.dump(self.hp)), typical_length=self.typical_length
-        )
+    def __post_init__(self) -> None:
+        if self.factors and any(voc.kind != "word" for voc in (self.source, *self.factors)):
+            raise UsageError("with --feat-vocs, they and --ivoc must be of --type word; split subwords beforehand")
+        if self.kind == "pointer_generator" and self.hp.r_drop:
+            raise UsageError("the pointer-generator has no R-Drop; remove hp r_drop")
 
     @property
-    def vocs(self) -> tuple[Voc, Voc]:
-        return self.source, self.target
+    def source(self) -> Voc:
+        return self.vocs["source"]
 
     @property
-    def identity(self) -> dict[str, Any]:
-        """What weights are made for. Checkpoints carry it."""
-        vocs = {"source vocabulary": self.source.fingerprint, "target vocabulary": self.target.fingerprint}
-        return vocs | {f"hp {name}": getattr(self.hp, name) for name in schema.fields(Architecture)}
+    def target(self) -> Voc:
+        return self.vocs["target"]
 
-    def read_weights(self, path: Path, partly: bool = False) -> Arrays:
-        """Ours or the original's. If `partly`, another model's will do, less any rows for other tokens."""
-        arrays, label = read_arrays(path)
-        if not partly:
-            check_identity(label, self.identity, path)
-        elif any(label.get("identity", {}).get(key, value) != value for key, value in list(self.identity.items())[:2]):
-            arrays = {name: x for name, x in arrays.items() if not name.endswith("/table") and name != "output/bias"}
+    @property
+    def factors(self) -> list[Voc]:
+        return [voc for role, voc in self.vocs.items() if role not in self.ROLES]
+
+    @property
+    def readings(self) -> list[Reading]:
+        fields = [self.source, *self.factors]
+        return [*(Reading(0, voc, field, len(fields)) for field, voc in enumerate(fields)), Reading(1, self.target)]
+
+    def readings_for(self, tag: str, flag: str = "tag") -> list[Reading]:
+        """For text to translate or score. If all training text had the same tag, that need not be given."""
+        tag = tag or (self.tags[0] if len(self.tags) == 1 else "")
+        if not tag and tag not in self.tags:
+            raise UsageError(f"all training text had a tag, so give --{flag}: one of {', '.join(self.tags)}")
+        if tag not in self.tags:
+            raise unknown(f"{flag} (no training corpus had it):", tag, filter(None, self.tags))
+        return tagged(self.readings, tag)
+
+    @property
+    def tables(self) -> dict[str, Voc]:
+        tables = dict.fromkeys(("decoder/embedding/table", "output/table", "output/bias"), self.target)
+        tables |= {"encoder/embedding/table": self.source, "embedding/table": max(self.target, self.source, key=len)}
+        return tables | {f"encoder/factor-{n}/table": voc for n, voc in enumerate(self.factors, 1)}
+
+    def read_weights(self, path: Path, prefix: str = "", partly: bool = False, parent: Self | None = None) -> Arrays:
+        """Ours or the original's."""
+        arrays = super().read_weights(path, prefix, partly, parent)
         return tf1.convert(arrays, self.hp) if tf1.is_original(arrays) else arrays
 
-    def build(self, seed: int = 0) -> "Transformer":
+    def build(self, seed: int = 0, prefix: str = "") -> "Transformer":
+        from ...layers.weights import Scope
+        from .models.pointer_generator import PointerGenerator
         from .models.transformer import Transformer
 
-        return Transformer(self.hp, len(self.source), len(self.target), seed)
+        ours = {"transformer": Transformer, "pointer_generator": PointerGenerator}
+        return (ours.get(self.kind) or user_class(self.kind, Transformer, "Model"))(self, Scope(seed, prefix))
+
+    def eval_set(self, name: str, lines: list[list[str]], files: Sequence[str], tag: str, classes: str) -> EvalSet:
+        if classes:
+            raise UsageError("token classes are for language models; remove --dev-classes")
+        readings = self.readings_for(tag, "test-tag" if name.startswith("Test") else "dev-tag")
+        return EvalSet(name, lines, encode_for_scoring(lines, readings, files), tag=tag)
+
+    def measures(self, model: Any, hardware: Hardware, ranks: Ranks, settings: Settings) -> list[Measure]:
+        from ...train.scoring import Scorer
+        from .engine import TensorFlowEngine
+        from .tickers import TranslationMeasure
+
+        scorer = Scorer(model, hardware, ranks, settings.dev_batch_len)
+        engine = TensorFlowEngine(model, self, hardware, Ranks() if settings.translate_on_master else ranks)
+        return [lambda run, part: scorer.summary(part.batch), TranslationMeasure(engine)]
+
+    def filters(self, usual: Filters) -> Filters:
+        return usual
+
+    def examples(self, selection: Selection) -> Examples:
+        return Lines(selection.corpus.sides, selection.kept)
+
+    def model_sides(self, text_sides: Sequence[int]) -> Sequence[int]:
+        return text_sides

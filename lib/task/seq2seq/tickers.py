@@ -23,16 +23,19 @@ class TranslationMeasure:
     """Translates a set, keeps the output, and scores it against the reference text as it was read."""
 
     def __init__(self, engine: TensorFlowEngine) -> None:
-        self.decoder, self.ranks = Decoder(engine, engine.spec), engine.ranks
+        self.engine, self.spec = engine, engine.spec
         self._has_signed = False
 
     def __call__(self, run: Run, part: EvalSet) -> dict[str, float]:
-        takes_part = run.ranks.is_master or self.ranks is run.ranks
-        outputs = self.decoder.translate(part.lines[0]) if takes_part else []
-        samples = self.decoder.search(part.lines[0][:_SAMPLES]) if takes_part else []
+        decoder = Decoder(self.engine, self.spec, tag=part.tag)
+        takes_part = run.ranks.is_master or self.engine.ranks is run.ranks
+        outputs = decoder.translate(part.lines[0]) if takes_part else []
+        samples = decoder.search(part.lines[0][:_SAMPLES]) if takes_part else []
         if run.ranks.is_master:
-            vocs = self.decoder.spec.vocs
-            sources, references = (list(map(voc.rejoin, side[:_SAMPLES])) for voc, side in zip(vocs, part.lines))
+            sources, references = (
+                list(map(reading.voc.rejoin, reading.text(lines[:_SAMPLES], part.name)))
+                for reading, lines in zip((self.spec.readings[0], self.spec.readings[-1]), part.lines)
+            )
             for summary in summaries(part.name, sources, [found[0] for found in samples], references):
                 run.notify("on_summary", summary)
         return run.ranks.on_master(lambda: self._score(run, part, outputs))
@@ -40,7 +43,7 @@ class TranslationMeasure:
     def _score(self, run: Run, part: EvalSet, outputs: list[str]) -> dict[str, float]:
         path = run.folder.path / "translations" / f"{part.name}-{run.clock.step}.txt"
         write_text(path, "".join(f"{line}\n" for line in outputs))
-        scores, signatures = score_translations(outputs, list(map(self.decoder.spec.target.rejoin, part.lines[1])))
+        scores, signatures = score_translations(outputs, list(map(self.spec.target.rejoin, part.lines[1])))
         if not self._has_signed:
             log.info("Signatures: %s", "; ".join(f"{name} {text}" for name, text in signatures.items()))
             self._has_signed = True

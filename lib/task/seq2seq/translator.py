@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ... import hardware
 from ...data.ragged import Batch, Ragged
-from ...data.text import tidy
+from ...data.text import tidy_lines
 from ...distributed.ranks import Ranks
 from ...errors import UsageError
 from ...settings import schema
 from ...settings.schema import setting
-from ...settings.training import HardwareSettings
 from ...train.evalset import MAX_SCORED_TOKENS, encode_for_scoring
+from ..loading import ModelChoice, read_members
 from .decoder import Decoder, Translation
 from .glossary import Glossary
-from .hp import BATCH_SIZE, SearchSettings, Variety
+from .hp import SearchSettings, Variety
 from .jobs import Engine
-from .loading import WeightsChoice, read_members
 from .metrics import score_translations
+from .spec import ModelSpec
 
 if TYPE_CHECKING:
     from ...train.scoring import Scorer
@@ -29,16 +29,17 @@ if TYPE_CHECKING:
     from .models.transformer import Transformer
 
 MAX_PREFIX_CHARS = 2000
+_NAMES = ("the input", "the input")
 
 
 @dataclass(frozen=True)
-class ModelChoice(HardwareSettings, WeightsChoice):
+class ScoreSettings(ModelChoice):
     ensemble: list[str] = setting([], "Another run folder, or file of weights, whose probabilities are averaged in.")
-    batch_size: int = setting(BATCH_SIZE, "Sentences at a time.", least=1)
+    tag: str = setting("", "The corpus tag to put before each source.")
 
 
 @dataclass(frozen=True)
-class UseSettings(Variety, SearchSettings, ModelChoice):
+class UseSettings(Variety, SearchSettings, ScoreSettings):
     """Search settings that are not given are the run's own."""
 
     glossary: str = setting("", "A file of source term<TAB>target term; the target terms will be in the output.")
@@ -66,7 +67,8 @@ class Translator:
     """Translates, scores and evaluates with the model in a run folder.
 
     `options` are the flags of `nmt translate`, such as `checkpoint="latest"` or `beam_size=1`; `glossary`
-    may also be a dict. Under MPI, only rank 0 reads files, and all `ranks` must make the same calls.
+    may also be a dict. Errors count lines from `first_line`. Under MPI, only rank 0 reads files, and all
+    `ranks` must make the same calls.
     """
 
     def __init__(self, folder: str | Path, *, ranks: Ranks | None = None, **options: Any) -> None:
@@ -75,47 +77,45 @@ class Translator:
         given = schema.check(UseSettings, options)
         self._settings = settings = UseSettings(**given)
         self._ranks = ranks = ranks or Ranks()
-        self._members = ranks.on_master(lambda: read_members(settings, settings.ensemble, given))
+        self._members = ranks.on_master(lambda: read_members(settings, settings.ensemble, ModelSpec, given))
         self._spec = spec = self._members[0].spec
         glossary = Glossary.of(terms, spec.source) if isinstance(terms, Mapping) else None
         if settings.glossary and not glossary:
             glossary = ranks.on_master(lambda: Glossary.read(settings.glossary, spec.source))
-        self._decoder = Decoder(self._start_engine(), spec, glossary)
+        self._readings = spec.readings_for(settings.tag)
+        self._decoder = Decoder(self._start_engine(), spec, glossary, settings.tag)
 
-    def translate(self, lines: Iterable[str], prefixes: Iterable[str] | None = None) -> list[str]:
+    def translate(self, lines: Iterable[str], prefixes: Iterable[str] | None = None, first_line: int = 1) -> list[str]:
         """The best translation of each line, in order. Each starts with its line's prefix, if there is one."""
-        return self._decoder.translate(*_with_prefixes(lines, prefixes))
+        return self._decoder.translate(*_with_prefixes(lines, prefixes), first_line)
 
-    def search(self, lines: Iterable[str], prefixes: Iterable[str] | None = None) -> list[list[Translation]]:
+    def search(
+        self, lines: Iterable[str], prefixes: Iterable[str] | None = None, first_line: int = 1
+    ) -> list[list[Translation]]:
         """The `n_best` translations of each line, the best first, with their scores and alignments."""
         if self._settings.engine != "tensorflow":
             raise UsageError("the ctranslate2 engine gives only text; use the default engine")
-        return self._decoder.search(*_with_prefixes(lines, prefixes))
+        return self._decoder.search(*_with_prefixes(lines, prefixes), first_line)
 
     def score(
         self, sources: Iterable[str], targets: Iterable[str] | Iterable[Translation], first_line: int = 1
     ) -> list[float]:
-        """Each target's summed natural-log probability, EOS included. A `Translation` is scored by its own ids.
-
-        Errors count lines from `first_line`.
-        """
+        """Each target's summed natural-log probability, EOS included. A `Translation` is scored by its own ids."""
         given: Any = targets if isinstance(targets, str) else list(targets)
         if not (given and isinstance(given[0], Translation)):
-            return self._log_probs(
-                encode_for_scoring(_tidied(sources, given), self._spec.vocs, "the input", first_line)
-            )
+            return self._log_probs(encode_for_scoring(_tidied(sources, given), self._readings, _NAMES, first_line))
         lines, ids = _tidied(sources, [target.text for target in given])[0], [target.ids for target in given]
         if not all(0 < len(row) <= MAX_SCORED_TOKENS and max(row) < len(self._spec.target) for row in ids):
             raise UsageError(f"a translation to score needs 1 to {MAX_SCORED_TOKENS} ids of this model's vocabulary")
-        source = encode_for_scoring([lines], self._spec.vocs, "the input").sides[0]
-        return self._log_probs(Batch.of(source, Ragged.of(ids)))
+        fields = encode_for_scoring([lines], self._readings[:-1], _NAMES).sides
+        return self._log_probs(Batch.of(*fields, Ragged.of(ids)))
 
     def evaluate(self, sources: Iterable[str], references: Iterable[str]) -> dict[str, Any]:
         """BLEU, chrF and TER with their signatures, the loss, accuracies, and the speed of translating."""
         lines = _tidied(sources, references)
         if not lines[0]:
             raise UsageError("there is nothing to evaluate")
-        losses = self._scorer.summary(encode_for_scoring(lines, self._spec.vocs, "the input"))
+        losses = self._scorer.summary(encode_for_scoring(lines, self._readings, _NAMES))
         self._decoder.warm_up(lines[0])
         started, before = time.perf_counter(), self._decoder.tokens_made
         outputs = self._decoder.translate(lines[0])
@@ -125,7 +125,7 @@ class Translator:
         return _lower_keys(scores) | losses | {"speed": speed, "signatures": _lower_keys(signatures)}
 
     def _log_probs(self, examples: Batch) -> list[float]:
-        return self._scorer.sums(examples)["log_prob"].tolist()
+        return self._scorer.log_probs(examples).tolist()
 
     def _start_engine(self) -> Engine:
         settings = self._settings
@@ -150,9 +150,8 @@ class Translator:
     def _scorer(self) -> "Scorer":
         machine, model = self._built
         from ...train.scoring import Scorer
-        from .problems.forced import ForcedProblem
 
-        return Scorer(ForcedProblem(model), machine, self._ranks, 32 * self._settings.batch_size)
+        return Scorer(model, machine, self._ranks, 32 * self._settings.batch_size)
 
 
 def check_prefixes(prefixes: Sequence[str], name: str, first: int = 1) -> None:
@@ -161,12 +160,12 @@ def check_prefixes(prefixes: Sequence[str], name: str, first: int = 1) -> None:
             raise UsageError(f"{name}, line {number}, has over {MAX_PREFIX_CHARS} characters; shorten that prefix")
 
 
-def _with_prefixes(lines: Iterable[str], prefixes: Iterable[str] | None) -> list[list[str]]:
+def _with_prefixes(lines: Iterable[str], prefixes: Iterable[str] | None) -> tuple[list[str], list[str]]:
     if prefixes is None:
-        return _tidied(lines)
-    sides = _tidied(lines, prefixes, other="prefixes")
-    check_prefixes(sides[1], "the list of prefixes")
-    return sides
+        return tidy_lines(lines), []
+    lines, prefixes = _tidied(lines, prefixes, other="prefixes")
+    check_prefixes(prefixes, "the list of prefixes")
+    return lines, prefixes
 
 
 def _lower_keys(values: dict[str, Any]) -> dict[str, Any]:
@@ -174,9 +173,7 @@ def _lower_keys(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _tidied(*sides: Iterable[str], other: str = "targets") -> list[list[str]]:
-    if any(isinstance(side, str) for side in sides):
-        raise TypeError("give a list of lines, not one string")
-    lines = [[tidy(line.replace("\n", " ")) for line in side] for side in sides]
+    lines = list(map(tidy_lines, sides))
     if len(lines[0]) != len(lines[-1]):
         raise UsageError(f"there are {len(lines[0])} sources but {len(lines[-1])} {other}")
     return lines

@@ -63,13 +63,13 @@ class FinalTest(Ticker):
     """Scores the test set with the best weights, once the run is finished."""
 
     measures: Sequence[Measure]
-    test: EvalSet
+    sets: Sequence[EvalSet]
 
     def on_finished(self, run: Run) -> None:
         if not run.is_finished:
             return
         with run.step.using(run.ranks.on_master(lambda: read_arrays(run.folder.checkpoints.find())[0])):
             for measure in self.measures:
-                scores = _measure(run, measure, [self.test])
+                scores = _measure(run, measure, self.sets)
                 run.log(scores)
                 log.info("%s", " | ".join(f"{tag} {value:.4g}" for tag, value in scores.items()))

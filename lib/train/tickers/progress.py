@@ -1,5 +1,6 @@
 """Tickers that tell how the run is going."""
 
+import re
 import time
 from collections import deque
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from ..run import Run
 from .base import DevRun, Ticker, saved
 
 _LINE_SECONDS = 30
+_SHOWN = re.compile(r"[^/]+/(?!known|top|tokens)[^/]+")  # The rest is in metrics.jsonl.
 
 
 class _Mark(NamedTuple):
@@ -63,7 +65,7 @@ class Progress(Ticker):
         self._bar.start()
 
     def after_dev_run(self, run: Run, dev: DevRun) -> None:
-        shown = {tag: value for tag, value in dev.scores.items() if "known" not in tag and "top5" not in tag}
+        shown = {tag: value for tag, value in dev.scores.items() if _SHOWN.fullmatch(tag)}
         log.info("step %d | %s", run.clock.step, " | ".join(f"{tag} {value:.4g}" for tag, value in shown.items()))
         if "Dev/BLEU" in dev.scores:
             self.dev_score = f"dev BLEU {dev.scores['Dev/BLEU']:.1f}"

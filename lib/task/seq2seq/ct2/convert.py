@@ -9,8 +9,7 @@ import numpy as np
 from ....data.ragged import Array
 from ....data.voc import BOS, EOS, SPECIALS, UNK
 from ....errors import UsageError, missing_extra
-from ..hp import Hp
-from ..loading import Trained
+from ...loading import Trained
 from ..spec import ModelSpec
 
 _SPECIALS = ("<s>", "</s>", "<unk>")
@@ -18,9 +17,11 @@ _ACTIVATIONS = {"conv_relu": "RELU", "swiglu": "SWISH", "swish": "SWISH", "gelu"
 _MIN_POSITIONS = 2048
 
 
-def check_convertible(hp: Hp) -> None:
-    steps = hp.res_steps.replace("d", "")
+def check_convertible(spec: ModelSpec) -> None:
+    hp, steps = spec.hp, spec.hp.res_steps.replace("d", "")
     obstacles = {
+        f"it has no {spec.kind}": spec.kind != "transformer",
+        "factors are not converted": spec.factors,
         f"its layers are pre-norm (nlda) or post-norm (ldan), not res_steps {hp.res_steps}": steps
         not in ("nla", "lan"),
         "its attention needs key_size and value_size equal to hid_size": {hp.key_size, hp.value_size} != {hp.hid_size},
@@ -35,19 +36,19 @@ def check_convertible(hp: Hp) -> None:
 
 def token_names(spec: ModelSpec) -> list[list[str]]:
     """For each side. CTranslate2 knows tokens by their text, so a special one that a word also spells gets a space."""
-    source, target = (voc.tokens[len(SPECIALS) :] for voc in spec.vocs)
+    source, target = (voc.tokens[len(SPECIALS) :] for voc in (spec.source, spec.target))
     specials = [name + " " * (name in source or name in target) for name in _SPECIALS]
     return [specials + source, specials + target]
 
 
-def positions(trained: Trained) -> int:
+def positions(trained: Trained[ModelSpec]) -> int:
     """The longest source or translation that the converted model takes."""
     return max(_MIN_POSITIONS, 4 * trained.spec.typical_length + 8)
 
 
-def convert(trained: Trained, folder: Path, int8: bool) -> None:
+def convert(trained: Trained[ModelSpec], folder: Path, int8: bool) -> None:
     hp = trained.spec.hp
-    check_convertible(hp)
+    check_convertible(trained.spec)
     from ctranslate2 import specs
 
     try:
@@ -69,10 +70,10 @@ def convert(trained: Trained, folder: Path, int8: bool) -> None:
 class _Stack:
     """Fills the specification of the encoder or the decoder."""
 
-    def __init__(self, trained: Trained, side: str, specs: Any) -> None:
+    def __init__(self, trained: Trained[ModelSpec], side: str, specs: Any) -> None:
         self.hp = hp = trained.spec.hp
         self.weights, self.side, self.is_decoder = trained.weights, side, side == "decoder"
-        self.size = len(trained.spec.vocs[self.is_decoder])
+        self.size = len(trained.spec.target if self.is_decoder else trained.spec.source)
         depth = hp.num_layers_dec if self.is_decoder else hp.num_layers_enc
         options = {
             "pre_norm": hp.res_steps.replace("d", "") == "nla",

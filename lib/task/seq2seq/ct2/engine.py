@@ -1,7 +1,10 @@
 """Translates through CTranslate2, from a run folder: the model is converted at each start."""
 
+import ctypes
+import sysconfig
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,26 +13,41 @@ import numpy as np
 from ....data.ragged import Array
 from ....data.voc import EOS, UNK
 from ....distributed.ranks import Ranks
-from ....errors import UsageError
+from ....errors import UsageError, missing_extra
 from ....hardware import usable_cores, wanted_gpus
 from ....settings.training import HardwareSettings
+from ...loading import Trained
 from ..jobs import Hypothesis, Job, batches_of, in_order
-from ..loading import Trained
+from ..spec import ModelSpec
 from .convert import check_convertible, convert, positions, token_names
+
+
+def _load_cublas() -> bool:
+    """CTranslate2 looks for it only at its first translation, and not among pip's packages."""
+    for folder in (f"{sysconfig.get_path('purelib')}/nvidia/cublas/lib/", ""):
+        with suppress(OSError):
+            return bool(ctypes.CDLL(f"{folder}libcublas.so.12"))
+    return False
 
 
 class CTranslate2Engine:
     """The search is CTranslate2's own. Greedy output equals ours; beams end and are ranked by its rules."""
 
-    def __init__(self, trained: Trained, settings: HardwareSettings, ranks: Ranks, int8: bool, batch_size: int) -> None:
-        check_convertible(trained.spec.hp)
+    def __init__(
+        self, trained: Trained[ModelSpec], settings: HardwareSettings, ranks: Ranks, int8: bool, batch_size: int
+    ) -> None:
+        check_convertible(trained.spec)
         import ctranslate2
 
         self.spec, self.ranks, self.batch_size, self._positions = trained.spec, ranks, batch_size, positions(trained)
         self._source, self._target = token_names(trained.spec)
         self._ids = {token: index for index, token in enumerate(self._target)}
         gpus, cores = wanted_gpus(settings.device), len(usable_cores())
-        gpus = list(range(ctranslate2.get_cuda_device_count())) if gpus is None else gpus
+        if gpus is None:
+            count = ctranslate2.get_cuda_device_count()
+            gpus = list(range(count)) if count and _load_cublas() else []
+        elif gpus and not _load_cublas():
+            raise missing_extra("cuBLAS 12, which CTranslate2 needs on a GPU,", "gpu")
         self._lanes = 1 if gpus else settings.lanes or cores
         place = {"device": "cuda", "device_index": gpus[ranks.local_rank % len(gpus)]} if gpus else {}
         precision = "int8" if int8 else "float32" if settings.precision == "auto" else settings.precision

@@ -6,9 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from ....data.packing import Side
 from ....layers.attention import Live
 from ....layers.mode import Mode
+from ....layers.model import Sides
 from .transformer import Transformer
 
 
@@ -19,17 +19,17 @@ class Ensemble:
         self.members = members
         self.weights = {f"{n}/{name}": x for n, member in enumerate(members) for name, x in member.weights.items()}
 
-    def logits(self, source: Side, target: Side, mode: Mode) -> tf.Tensor:
-        return _mean([member.logits(source, target, mode) for member in self.members])
+    def logits(self, sides: Sides, mode: Mode) -> tf.Tensor:
+        return _mean([member.logits(sides, mode) for member in self.members])
 
-    def start(self, source: Side, hypotheses: int, mode: Mode) -> tuple[Any, Any]:
-        caches, pasts = zip(*(member.start(source, hypotheses, mode) for member in self.members))
+    def start(self, sources: Sides, hypotheses: int, mode: Mode, room: int = 0) -> tuple[Any, Any]:
+        caches, pasts = zip(*(member.start(sources, hypotheses, mode, room) for member in self.members))
         return caches, pasts
 
     def step(
-        self, ids: tf.Tensor, position: tf.Tensor, cache: Any, past: Any, mode: Mode, live: Live | None = None
+        self, ids: tf.Tensor, position: tf.Tensor, cache: Any, past: Any, live: Live, mode: Mode
     ) -> tuple[tf.Tensor, Any, tf.Tensor]:
-        steps = (model.step(ids, position, c, p, mode, live) for model, c, p in zip(self.members, cache, past))
+        steps = (model.step(ids, position, c, p, live, mode) for model, c, p in zip(self.members, cache, past))
         logits, pasts, attention = zip(*steps)
         return _mean(logits), pasts, tf.add_n(attention) / len(attention)
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...errors import UsageError
-from ...files import refuse_overwriting
-from ...settings.schema import setting
-from ...settings.sources import require
-from ...train.checkpoints import read_label, write_arrays
-from ...train.folder import RunFolder
+from ..errors import UsageError
+from ..files import refuse_overwriting
+from ..settings.schema import setting
+from ..settings.sources import require
+from ..train.checkpoints import read_label, write_arrays
+from ..train.folder import RunFolder
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,10 @@
+"""What your own model or problem builds on. Importing this imports TensorFlow."""
+
+from .layers.basic import Dense, Norm
+from .layers.mode import Mode
+from .layers.model import labels_of
+from .task.problem import DefaultProblem
+from .task.seq2seq.models.pointer_generator import PointerGenerator
+from .task.seq2seq.models.transformer import Transformer
+
+__all__ = ["DefaultProblem", "Dense", "Mode", "Norm", "PointerGenerator", "Transformer", "labels_of"]

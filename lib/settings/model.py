@@ -1,0 +1,136 @@
+"""The hyperparameters that all Transformers share, and the options of a problem and of each of its models."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import UsageError
+from . import schema
+from .schema import setting
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Architecture: fixed once a run has begun"""
+
+    hid_size: int = setting(0, "The model's width. Required.", least=2)
+    emb_size: int = setting(0, "Width of the embeddings, if not hid_size.")
+    key_size: int = setting(0, "Width of queries and keys over all heads, if not hid_size.")
+    value_size: int = setting(0, "Width of the values, if not hid_size.")
+    ff_size: int = setting(0, "Inner width of the feed-forward layers, if not hid_size.")
+    ffn_type: Literal["conv_relu", "swiglu", "swish", "gelu"] = setting(
+        "conv_relu", "The feed-forward layers' activation; swiglu is gated."
+    )
+    num_layers: int = setting(6, "Layers in each stack.", least=1)
+    num_layers_enc: int = setting(0, "Encoder layers, if not num_layers.")
+    num_layers_dec: int = setting(0, "Decoder layers, if not num_layers.")
+    num_heads: int = setting(8, "Attention heads.", least=1)
+    res_steps: str = setting("ldan", "Order of layer, dropout, add and norm; nlda is pre-norm.")
+    normalize_out: bool = setting(False, "End each stack with a norm.")
+    rescale_emb: bool = setting(False, "Multiply embeddings by the root of their width.")
+    inp_emb_bias: bool = setting(False, "Add a bias to the source embeddings.")
+    share_emb: bool = setting(False, "One embedding table for both sides.")
+    dwwt: bool = setting(False, "The output layer is the target embedding table.")
+    loss_bias: bool = setting(False, "Give the output layer a bias.")
+    dense_bias: bool = setting(True, "Give the other dense layers biases.")
+    rotary_base: float = setting(0.0, "Add rotary positions with this base to self-attention.")
+    sinusoids: Literal["original", "marian"] = setting("original", "Whose frequencies the position signal has.")
+    norm_epsilon: float = setting(1e-6, "Added to the variance in each norm.", least=1e-12)
+    start_from_bos: bool = setting(False, "The decoder's first input is the embedding of _BOS_, not zeros.")
+
+    @property
+    def frequencies(self) -> NDArray[np.float64]:
+        """Of the sinusoidal positions."""
+        half = self.hid_size // 2
+        return 1e4 ** (-np.arange(half) / (half if self.sinusoids == "marian" else max(1, half - 1)))
+
+
+@dataclass(frozen=True)
+class Regularisation:
+    """Regularisation"""
+
+    res_dropout: float = setting(0.1, "Dropout on sublayers' outputs.", below=1)
+    emb_dropout: float | None = setting(
+        None, "Dropout on embeddings, if not res_dropout (0 without rescale_emb).", below=1
+    )
+    attn_dropout: float = setting(0.0, "Dropout on the attention's shares.", below=1)
+    attn_value_dropout: float = setting(0.0, "Dropout on the attention's values.", below=1)
+    relu_dropout: float = setting(0.0, "Dropout inside the feed-forward layers.", below=1)
+    label_smoothing: float = setting(0.0, "Probability shared between the wrong tokens.", below=1)
+    r_drop: float = setting(
+        0.0, "R-Drop: run each batch twice, and add this times both KL directions to the two losses."
+    )
+
+
+@dataclass(frozen=True)
+class Custom:
+    """Your own model"""
+
+    custom: dict[str, Any] = setting({}, "Values for your class to read.")
+
+
+@dataclass(frozen=True)
+class ModelHp(Custom, Regularisation, Architecture):
+    def __post_init__(self) -> None:
+        if not self.hid_size or self.hid_size % 2:
+            raise UsageError("hp needs an even hid_size")
+        for name in ("emb_size", "key_size", "value_size", "ff_size"):
+            object.__setattr__(self, name, getattr(self, name) or self.hid_size)
+        for name in ("num_layers_enc", "num_layers_dec"):
+            object.__setattr__(self, name, getattr(self, name) or self.num_layers)
+        if self.key_size % self.num_heads or self.value_size % self.num_heads:
+            raise UsageError(f"hp num_heads ({self.num_heads}) must divide hid_size, key_size and value_size")
+        if self.rotary_base and self.key_size // self.num_heads % 2:
+            raise UsageError("hp rotary_base needs an even key_size / num_heads")
+        steps = self.res_steps
+        if "l" not in steps or set(steps) - set("ldan") or len(set(steps)) < len(steps):
+            raise UsageError(f"hp res_steps must order l and any of d, a and n, once each, not {steps!r}")
+
+
+@dataclass(frozen=True)
+class ProblemOptions:
+    """The keys of `problem-opts`."""
+
+    sum_loss: bool = setting(False, "Do not divide the loss by the number of tokens.")
+    use_small_batch_multiplier: bool = setting(False, "Scale it by tokens / the most tokens so far.")
+    inp_word_dropout: float = setting(0.0, "Share of source tokens replaced.", below=1)
+    out_word_dropout: float = setting(0.0, "Share of the decoder's input tokens replaced.", below=1)
+    word_dropout_method: Literal["unk", "random_word"] = setting("unk", "What replaces them.")
+    custom: dict[str, Any] = setting({}, "Values for your own problem class.")
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """The keys of each entry in `models`."""
+
+    class_: str = setting("", "As --model, if not that.")
+    translation_mode: Literal["src2dst", "dst2src"] | None = setting(
+        "src2dst", "dst2src swaps sides and vocabularies; None trains as src2dst, but is not translated."
+    )
+    hp: dict[str, Any] = setting({}, "Where its hyperparameters differ from --hp.")
+    inp_voc: str = setting("", "The vocabulary of what it reads, if not the run's.")
+    out_voc: str = setting("", "The vocabulary of what it writes, likewise.")
+    dev_suffix: str | None = setting(None, "Ends its dev sets' names, if not _NAME (the first model: nothing).")
+    device: str = setting("", "/gpu:N among the GPUs that a rank has picked, if not the first.")
+
+    @property
+    def voc_flags(self) -> tuple[str, str]:
+        """The run's settings for what it reads and what it writes."""
+        return ("ovoc", "ivoc") if self.translation_mode == "dst2src" else ("ivoc", "ovoc")
+
+
+def model_options(settings: Mapping[str, Any]) -> dict[str, ModelOptions]:
+    """Each model's, with the run's class and hp filled in. Without `models` there is one, whose name is empty."""
+    models, found = settings.get("models") or {}, dict[str, ModelOptions]()
+    for name, entry in (models or {"": {}}).items():
+        own = schema.load(ModelOptions, schema.entry(entry, "models", name), "model option")
+        suffix = (f"_{name}" if found else "") if own.dev_suffix is None else own.dev_suffix
+        if models and not all(re.fullmatch(r"[\w-]{1,50}", text) for text in (name, suffix or name)):
+            raise UsageError(f"models: {name!r} and its dev_suffix may hold only letters, digits, _ and -, up to 50")
+        kind, hp = own.class_ or settings.get("model", "transformer"), schema.merge(settings.get("hp", {}), own.hp)
+        found[name] = replace(own, class_=kind, hp=hp, dev_suffix=suffix)
+    return found

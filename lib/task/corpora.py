@@ -1,0 +1,166 @@
+"""Reads and checks all the text of a training run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, zip_longest
+from pathlib import Path
+from typing import NamedTuple
+
+from ..console import log
+from ..data.batching import MAKERS
+from ..data.cache import TextCorpus, open_corpus
+from ..data.examples import Mixture
+from ..data.reading import tagged
+from ..data.selection import Filters, Selection, select
+from ..data.shuffle import BlockShuffleIterator, ShuffleIterator
+from ..data.stream import CostBufferIterator, Position
+from ..data.text import read_whole
+from ..data.voc import EOS
+from ..errors import UsageError
+from ..files import write_text
+from ..settings.sources import require
+from ..settings.training import Settings
+from ..train.evalset import EvalSet, find_metric
+from ..train.folder import RunFolder
+from ..train.plan import Plan
+from .cast import Cast, Member
+from .seq2seq.metrics import TRANSLATION_SCORES
+
+
+@dataclass(frozen=True)
+class Prepared:
+    cast: Cast
+    plan: Plan
+    stream: CostBufferIterator
+
+
+class _Text(NamedTuple):
+    """A dev or test set, before any model has read it."""
+
+    name: str
+    lines: list[list[str]]
+    files: Sequence[str]
+    tag: str = ""
+    classes: str = ""
+
+
+def forerunner(folder: str, init_from: str) -> RunFolder | None:
+    """The run that this one goes on from. Once it has a checkpoint that is itself, and it needs no other."""
+    own = RunFolder(folder)
+    return own if folder and own.checkpoints.steps() else RunFolder(init_from) if init_from else None
+
+
+def prepare(s: Settings) -> Prepared:
+    """Fills the cache if need be."""
+    corpora, earlier = s.corpus_options, forerunner(s.folder, s.init_from)
+    before = Cast.load(earlier) if earlier and earlier.config.exists() else None
+    tags = [*(before.lead.spec.tags if before else ()), *(corpus.tag for corpus in corpora.values())]
+    cast = Cast.of(s, tuple(dict.fromkeys(tags)))
+    spec, width = cast.lead.spec, len(cast.lead.spec.ROLES)
+    _check_files(s, width)
+    for member in cast.members:
+        vocs = member.spec.vocs
+        if member.spec.hp.share_emb and vocs["source"].tokens != vocs.get("target", vocs["source"]).tokens:
+            log.warning("share_emb ties unrelated tokens, since the vocabularies differ; make a joint one")
+
+    def read(name: str, source: str, target: str, tag: str, classes: str = "") -> _Text:
+        return _Text(name, read_whole([source, target][:width]), [source, target][:width], tag, classes)
+
+    dev_files = zip_longest(s.dev_src, s.dev_dst, s.dev_tag, s.dev_classes, fillvalue="")
+    devs = [read(f"Dev{index or ''}", *files) for index, files in enumerate(dev_files)]
+    tests = [read("Test", s.test_src, s.test_dst, s.test_tag)] if s.test_src else []
+    dev_sets, test_sets = _eval_sets(cast, devs), _eval_sets(cast, tests)
+
+    budget = s.batch_len if MAKERS[s.batch_maker].has_budget else None
+    filters = spec.filters(Filters((s.max_srclen, s.max_dstlen), budget, s.max_length_ratio, s.drop_duplicates))
+    selections: list[Selection] = []
+    for corpus in corpora.values():
+        text = TextCorpus(
+            [*filter(None, (corpus.src, corpus.dst))], tagged(cast.readings, corpus.tag), s.skip_bad_lines
+        )
+        selection = select(
+            open_corpus(text, s.cache_dir), replace(filters, hold_out=0 if devs or selections else s.dev_split)
+        )
+        for part in (*devs, *tests):
+            if count := selection.count_among(part.lines):
+                log.warning("%d of the %d pairs in %s also occur in training", count, len(part.lines[0]), part.name)
+        if selection.held_out[0]:
+            devs = [_Text("Dev", selection.held_out, ["Dev"] * width, corpus.tag)]
+            dev_sets = _eval_sets(cast, devs)
+        selections.append(selection)
+
+    contents = (f"{x.corpus.facts['content']} {corpus.tag}".strip() for x, corpus in zip(selections, corpora.values()))
+    plan = Plan("; ".join(contents), dev_sets, test_sets, None, None)
+    _choose_metrics(s, cast, plan)
+    return Prepared(_with_lengths(cast, selections, before), plan, _stream(s, cast, selections))
+
+
+def _check_files(s: Settings, width: int) -> None:
+    if not s.corpora:
+        require(s, "train_src", *(["train_dst"] if width > 1 and not s.train_paste else []))
+    if width == 1:
+        if s.dev_dst or s.test_dst or s.train_paste or any(corpus.dst for corpus in s.corpus_options.values()):
+            raise UsageError("a language model reads one text, given as the source; remove the target's settings")
+    elif len(s.dev_src) != len(s.dev_dst):
+        raise UsageError("give one --dev-dst for each --dev-src")
+    elif bool(s.test_src) != bool(s.test_dst):
+        raise UsageError("give both --test-src and --test-dst")
+
+
+def _eval_sets(cast: Cast, texts: Sequence[_Text]) -> list[EvalSet]:
+    def make(member: Member, text: _Text) -> EvalSet:
+        name, lines = f"{text.name}{member.options.dev_suffix}", member.in_order(text.lines)
+        part = member.spec.eval_set(name, lines, member.in_order(text.files), text.tag, text.classes)
+        return replace(part, model=member.name)
+
+    sets = [make(member, text) for member in cast.members for text in texts]
+    if len({part.name for part in sets}) < len(sets):
+        raise UsageError("two models' scores would have the same name; give each its own dev_suffix")
+    return sets
+
+
+def _choose_metrics(s: Settings, cast: Cast, plan: Plan) -> None:
+    if plan.dev_sets:
+        scores = {m.name: m.spec.SCORES + TRANSLATION_SCORES * (s.translate_dev and m.translates) for m in cast.members}
+        usual = "BLEU" if "BLEU" in scores[cast.lead.name] else "loss"
+        plan.best_metric = find_metric(s.best_metric or usual, s.best_direction, plan.dev_sets, scores, "best-metric")
+        plan.decay_metric = find_metric(s.decay_metric, "auto", plan.dev_sets, scores, "decay-metric")
+    elif (s.patience or s.decay_after_batches) and not s.has_limit:
+        raise UsageError("there is no dev set to tell when to stop; give --dev-src and --dev-dst, or --epochs")
+    else:
+        log.warning("There is no dev set, so nothing is scored and no weights are kept as the best")
+
+
+def _with_lengths(cast: Cast, selections: Sequence[Selection], before: Cast | None) -> Cast:
+    """A model tuned on short sentences can still translate the long ones that it first learnt from."""
+    members = []
+    for member in cast.members:
+        lengths = [selection.typical_lengths[cast.text_sides(member)[0]] for selection in selections]
+        if earlier := before and before.find(member.name):
+            lengths.append(earlier.spec.typical_length)
+        members.append(replace(member, spec=replace(member.spec, typical_length=max(lengths))))
+    return Cast(members)
+
+
+def _stream(s: Settings, cast: Cast, selections: Sequence[Selection]) -> CostBufferIterator:
+    examples, *others = parts = [cast.lead.spec.examples(selection) for selection in selections]
+    if others:
+        weights = [corpus.weight or len(part) for corpus, part in zip(s.corpus_options.values(), parts)]
+        examples = Mixture(parts, weights, s.seed)
+        for name, part, quota in zip(s.corpora, parts, examples.quotas):
+            log.info("%s is %.1f%% of an epoch, in %.2f passes", name, 100 * quota / len(examples), quota / len(part))
+    order, corpus = ShuffleIterator(len(examples), s.seed), selections[0].corpus
+    if s.train_paste:
+        block = max(1, s.part_size * len(corpus) // corpus.facts["bytes"])
+        order = BlockShuffleIterator(len(examples), s.reader_seed, block, s.part_parallel)
+    return CostBufferIterator(examples, order, s, s.seed)
+
+
+def dump_batches(prepared: Prepared, folder: Path, count: int) -> None:
+    """Files for the first and the last side of each batch, with a line of tokens for each example."""
+    readings = prepared.cast.readings
+    for number, (batch, _) in enumerate(islice(prepared.stream.batches(Position()), count)):
+        for side, suffix in ((0, "src"), (-1, "dst")):
+            tokens, rows = readings[side].voc.tokens, batch.sides[side].tolist()
+            lines = (" ".join(tokens[index] for index in ids if index > EOS) + "\n" for ids in rows)
+            write_text(folder / f"batch-{number:05}.{suffix}", "".join(lines))

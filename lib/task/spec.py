@@ -1,0 +1,107 @@
+"""What a model is, apart from its weights: all that a run needs to know of its task. This needs no TensorFlow."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from ..console import log
+from ..data.examples import Examples
+from ..data.reading import Reading
+from ..data.selection import Filters, Selection
+from ..data.voc import UNK, Voc
+from ..distributed.ranks import Ranks
+from ..hardware import Hardware
+from ..plugins import names_a_class
+from ..settings import schema
+from ..settings.model import Architecture, ModelHp
+from ..settings.training import Settings
+from ..train.checkpoints import Arrays, check_identity, read_arrays
+from ..train.evalset import EvalSet
+from ..train.tickers.dev import Measure
+
+if TYPE_CHECKING:
+    from ..layers.model import Model
+
+
+@dataclass(frozen=True)
+class Spec(ABC):
+    HP: ClassVar[type[ModelHp]]
+    ROLES: ClassVar[tuple[str, ...]]  # Of its columns of text, and so of their vocabularies.
+    SCORES: ClassVar[tuple[str, ...]]  # That its first measure gives.
+
+    kind: str  # A short name, or a user's class.
+    hp: ModelHp
+    vocs: Mapping[str, Voc]  # By role; factors are factor-1 and so on.
+    typical_length: int = 0  # Of the training sources, in tokens.
+    tags: tuple[str, ...] = ("",)  # Of the training corpora.
+
+    @property
+    @abstractmethod
+    def readings(self) -> list[Reading]:
+        """How it reads its columns of text."""
+
+    @property
+    @abstractmethod
+    def tables(self) -> dict[str, Voc]:
+        """The weights that may have a row for each token, with the tokens' vocabulary."""
+
+    @abstractmethod
+    def build(self, seed: int = 0, prefix: str = "") -> "Model":
+        """With new weights, whose names start with `prefix`."""
+
+    @abstractmethod
+    def eval_set(self, name: str, lines: list[list[str]], files: Sequence[str], tag: str, classes: str) -> EvalSet:
+        """`files` name the columns of `lines` in errors, and `classes` is a file or empty."""
+
+    @abstractmethod
+    def measures(self, model: Any, hardware: Hardware, ranks: Ranks, settings: Settings) -> list[Measure]:
+        """The one that gives the loss, and then the one that translates, if it can."""
+
+    @abstractmethod
+    def filters(self, usual: Filters) -> Filters:
+        """Which lines it trains on, given those that the settings ask for."""
+
+    @abstractmethod
+    def examples(self, selection: Selection) -> Examples:
+        """What it makes of those lines."""
+
+    @abstractmethod
+    def model_sides(self, text_sides: Sequence[int]) -> Sequence[int]:
+        """The places of the model's sides in those examples, given the places of its readings."""
+
+    def identity(self, prefix: str = "") -> dict[str, Any]:
+        """What weights are made for. Checkpoints carry it."""
+        facts: dict[str, Any] = {"model": "your own class" if names_a_class(self.kind) else self.kind}
+        facts |= {f"{role} vocabulary": voc.fingerprint for role, voc in self.vocs.items()}
+        facts |= {f"hp {name}": getattr(self.hp, name) for name in schema.fields(Architecture)}
+        return {prefix + key: value for key, value in facts.items()}
+
+    def read_weights(self, path: Path, prefix: str = "", partly: bool = False, parent: Self | None = None) -> Arrays:
+        """Those under `prefix`, without it. They are `parent`'s, if that is given, and rows are carried over by token.
+
+        If `partly`, another model's will do, less any rows for other tokens.
+        """
+        arrays, label = read_arrays(path)
+        arrays = {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}
+        identity, stored = self.identity(prefix), label.get("identity", {})
+        changed = [key for key, value in identity.items() if "vocabulary" in key and stored.get(key, value) != value]
+        if not partly:
+            check_identity(label, {key: identity[key] for key in identity if not (parent and key in changed)}, path)
+        if changed and parent:
+            return arrays | self._carried(arrays, parent)
+        return {name: x for name, x in arrays.items() if not (changed and name in self.tables)}
+
+    def _carried(self, arrays: Arrays, parent: Self) -> Arrays:
+        """A new token starts from the mean of the old rows, so that it is neither likely nor ruled out."""
+        carried = {}
+        for name in sorted(self.tables.keys() & parent.tables.keys() & arrays.keys()):
+            old, rows = arrays[name], parent.tables[name].ids_of(self.tables[name])
+            is_new = (rows == UNK) & (np.arange(len(rows)) != UNK)
+            carried[name] = old[rows]
+            carried[name][is_new] = old.mean(axis=0)
+            log.info("%s: %d rows carried over, %d new", name, np.sum(~is_new), np.sum(is_new))
+        return carried
