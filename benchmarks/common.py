@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -81,6 +82,11 @@ def generated_corpus(pairs: int, shortest: int, longest: int) -> tuple[Path, Pat
             path.with_suffix(".partial").rename(path)
             lengths = np.clip(np.rint(lengths * chance.uniform(0.8, 1.2, pairs)), shortest, longest).astype(int)
     return paths
+
+
+def peak_mb() -> float:
+    """Of this process."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def logged(folder: Path) -> list[dict]:

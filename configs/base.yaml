@@ -1,8 +1,8 @@
-# Transformer base with pre-norm, for millions of pairs and a joint vocabulary of about 32,000.
-# These are the usual values for WMT-sized data; this config has not been trained to the end with tickmt.
+# The size of Transformer base, for millions of pairs and a joint vocabulary of about 32,000.
+# It has the layers and the optimizer that did best on Multi30k. It is untuned, and has not been trained to the end.
 hp:
   hid_size: 512
-  ff_size: 2048
+  ff_size: 1408
   num_heads: 8
   num_layers: 6
   res_steps: nlda
@@ -10,17 +10,20 @@ hp:
   rescale_emb: true
   share_emb: true
   dwwt: true
+  dense_bias: false
+  ffn_type: swiglu
+  rotary_base: 1000
   res_dropout: 0.1
   label_smoothing: 0.1
   beam_size: 4
   len_alpha: 0.6
 batch-maker: packed
 batch-len: 8192
-optimizer: adamw
-optimizer-opts: {beta2: 0.98, clip_global_norm: 1}
-learning-rate: 0.0007
+optimizer: muon
+optimizer-opts: {weight_decay: 0.1, clip_global_norm: 1}
+learning-rate: 0.0015
 decay-policy: warmup_inverse_sqrt_time
-decay-steps: 4000
+decay-steps: 2000
 moving-average: 5000
 num-batches: 300000
 score-dev-every: 1000

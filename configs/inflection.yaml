@@ -18,6 +18,8 @@ hp:
   label_smoothing: 0.1
   beam_size: 5
   min_len: 0
+# So that the model has seen unknown symbols before it must copy one.
+problem-opts: {inp_word_dropout: 0.05, out_word_dropout: 0.15}
 batch-maker: packed
 batch-len: 500
 optimizer: muon
@@ -26,6 +28,6 @@ learning-rate: 0.01
 decay-policy: warmup_linear
 decay-steps: 8%
 moving-average: 10%
-num-batches: 800
+num-batches: 600
 score-dev-every: 10%
 best-metric: Dev/sentence_accuracy

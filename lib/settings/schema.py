@@ -161,7 +161,7 @@ def _plain(value: Any, depth: int) -> Any:
         return {str(key): _plain(item, depth - 1) for key, item in value.items()}
     if isinstance(value, list | tuple | set):
         return [_plain(item, depth - 1) for item in (sorted(value) if isinstance(value, set) else value)]
-    return value
+    return str(value) if isinstance(value, Path) else value
 
 
 _CONVERTERS: dict[type, Any] = {

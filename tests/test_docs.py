@@ -1,0 +1,107 @@
+"""The manual's examples run as written, on toy text and with the shipped configs shrunk. Imports point one way."""
+
+import ast
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, read_lines, run, status, write_lines
+from kinds import factored_pairs
+
+import tickmt
+from tickmt.settings import schema
+from tickmt.settings.span import Span
+from tickmt.task import configure
+
+SMALL = {
+    "hp": {"hid_size": 16, "ff_size": 16, "num_layers_enc": 1, "num_layers_dec": 1},
+    "num_batches": 3,
+    "checkpoint_every_steps": Span(1),
+    "translate_dev": False,
+    "compile": "off",
+}
+# Each may import those after it. Names in one string may import each other.
+LAYERS = ["cli __init__", "api modelling", "task", "train", "layers", "distributed", "data", "hardware", "settings"]
+LAYERS += ["console files plugins", "errors"]
+
+
+@pytest.fixture
+def follow(nmt, example, toy, tmp_path, monkeypatch):
+    """Runs a block's `nmt` commands in this process, and hands whatever they are piped into to a shell."""
+    monkeypatch.chdir(tmp_path)
+    read = configure._read_config
+    monkeypatch.setattr(configure, "_read_config", lambda name: schema.merge(read(name), SMALL))
+    for name in ("train", "own", "back", "valid", "dev", "test", "reference", "crawled"):
+        for suffixes, big, small in ((("en", "src"), toy.src, toy.dev_src), (("de", "dst"), toy.dst, toy.dev_dst)):
+            for suffix in suffixes:
+                shutil.copy(big if name in ("train", "own", "back") else small, f"{name}.{suffix}")
+    write_lines(Path("test.classes"), [re.sub(r"\S+", "number", line) for line in read_lines(toy.dev_dst)])
+    write_lines(Path("tagged.en"), factored_pairs(400, 1)[0])
+
+    def follow(page, text):
+        output = ""
+        for line in example(page, text).replace("\\\n", "").splitlines():
+            command, _, pipeline = line.partition(" | ")
+            words = ["--input" if word == "<" else word for word in shlex.split(command, comments=True)]
+            if words[0] == "nmt":
+                code, output, log = nmt(*words[1:], *["--compile", "off"] * (words[1] == "train"))
+                assert code == 0, log
+            if pipeline:
+                assert run(["bash", "-o", "pipefail", "-c", pipeline], input=output).returncode == 0
+        return output
+
+    return follow
+
+
+def test_from_two_raw_files_to_a_tuned_and_exported_model(follow, example, capsys):
+    assert len(follow("README.md", "--folder runs/ende").splitlines()) == 20
+    exec(example("README.md", "import tickmt"), {})
+    follow("training.md", "--init-from runs/ende")
+    assert status(Path("runs/tuned"))["state"] == "finished"
+    follow("export.md", "nmt export")
+    for block in ("import ctranslate2", "tf.saved_model.load"):
+        exec(example("export.md", block), {})
+        assert capsys.readouterr().out.strip()
+
+
+def test_translating(follow, example):
+    exec(example("translating.md", "import tickmt"), {})
+    assert "the mean of steps" in follow("translating.md", "nmt average")
+
+
+def test_a_ticker_and_mixed_corpora(follow, example):
+    Path("good_enough.py").write_text(example("training.md", "class GoodEnough"))
+    follow("data.md", "--tag")
+    files = {"train_src": "train.en", "train_dst": "train.de", "ivoc": "joint.voc", "ovoc": "joint.voc"}
+    tickers = {"good_enough.py:GoodEnough": {"limit": 99}}
+    assert tickmt.train_model("run", **files, tickers=tickers, score_dev_every=1) == (True, "good enough")
+
+
+def test_other_models(follow):
+    follow("data.md", "train.de --type bpe")
+    follow("models.md", "--config inflection")
+    assert len(follow("models.md", "--models").splitlines()) == 20
+    assert len(follow("models.md", "--feat-vocs").splitlines()) == 400
+    follow("models.md", "--config lm")
+    assert len(read_lines(Path("ranked.tsv"))) == 20
+
+
+def test_links_lead_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+            anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+            assert target.exists() and (not anchor or anchor in anchors), (page, file, anchor)
+
+
+def test_imports_point_one_way():
+    levels = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
+    for path in (ROOT / "lib").rglob("*.py"):
+        parts = path.relative_to(ROOT / "lib").with_suffix("").parts
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
+                names = [node.module.split(".")[0]] if node.module else [alias.name for alias in node.names]
+                assert all(name == "__version__" or levels[name] >= levels[parts[0]] for name in names), (path, names)
