@@ -1,11 +1,12 @@
 """Resolves a training run's settings from the preset, a run to start from, a config and the flags."""
 
 from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import Any
 
 from ..console import log
 from ..data.batching import idle_settings
-from ..errors import UsageError
+from ..errors import UsageError, missing_extra
 from ..settings import schema, training
 from ..settings.model import model_options
 from ..settings.sources import find_config, read_yaml
@@ -39,6 +40,8 @@ def configure(given: Mapping[str, Any]) -> Settings:
         values = schema.merge(_read_config(preset), values)
     settings = Settings(**values)
     check_problem(settings.problem)
+    if settings.wandb_project and not find_spec("wandb"):
+        raise missing_extra("Weights & Biases", "wandb")
     for options in model_options(values).values():
         model_kind(options.class_).load_hp(options.hp)
     for name in idle_settings(settings):

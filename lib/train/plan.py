@@ -1,10 +1,9 @@
 """What rank 0 settles before TensorFlow is loaded, for any task."""
 
-import importlib.util
 import inspect
 from dataclasses import dataclass
 
-from ..errors import UsageError, missing_extra
+from ..errors import UsageError
 from ..plugins import user_class
 from ..settings.training import Settings
 from .checkpoints import Snapshot, Start
@@ -26,8 +25,6 @@ class Plan:
 
 def user_tickers(settings: Settings) -> list[Ticker]:
     """Builds the tickers that the settings name."""
-    if settings.wandb_project and not importlib.util.find_spec("wandb"):
-        raise missing_extra("Weights & Biases", "wandb")
     tickers = []
     for name, arguments in settings.tickers.items():
         kind = user_class(name, Ticker, "Ticker")
