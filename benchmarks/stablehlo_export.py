@@ -19,6 +19,11 @@ from tickmt.settings.sources import parse_flags
 from tickmt.settings.training import Settings
 
 WORKLOAD = {"config": "base", "precision": "bfloat16", "batch_maker": "packed", "batch_len": 24_000, "dev_split": 0}
+# The published base model, as the PyTorch baseline has it.
+WORKLOAD |= {
+    "hp": {"ff_size": 2048, "ffn_type": "conv_relu", "dense_bias": True, "rotary_base": 0},
+    "optimizer": "adamw",
+}
 
 
 def lower(step, variables: list, inputs: tuple) -> str:

@@ -4,12 +4,10 @@ import traceback
 from pathlib import Path
 from typing import Any, Literal
 
-from .data.mkvoc import VocSettings, make_voc
+from .data.mkvoc import VocSettings, write_voc
 from .distributed.ranks import connect
 from .errors import EXIT_FAILED
-from .files import refuse_overwriting
 from .settings import schema
-from .settings.sources import require
 from .task import averaging, training
 from .task.configure import configure
 from .task.seq2seq import exporting, importing
@@ -18,12 +16,7 @@ from .train.run import Ending
 
 def mkvoc(outvoc: str | Path, **options: Any) -> float:
     """`nmt mkvoc`. Returns the share of the text's tokens that the vocabulary covers."""
-    settings = schema.load(VocSettings, options | {"outvoc": outvoc})
-    require(settings, "text", "outvoc", "n_words")
-    refuse_overwriting(settings.outvoc, *settings.text)
-    voc, coverage = make_voc(settings)
-    voc.save(settings.outvoc)
-    return coverage
+    return write_voc(schema.load(VocSettings, options | {"outvoc": outvoc}))[1]
 
 
 def train_model(folder: str | Path, **settings: Any) -> Ending:

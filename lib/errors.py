@@ -1,7 +1,7 @@
 """Errors that end a command with one line instead of a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 EXIT_FAILED = 1
 EXIT_USAGE = 2
@@ -29,6 +29,13 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> UsageError:
     if not near and 0 < len(known) <= 16:
         hint = f"; choose from {', '.join(known)}"
     return UsageError(f"unknown {kind} {name!r}{hint}")
+
+
+def refuse(mistakes: Mapping[str, object]) -> None:
+    """Raises the first message whose mistake was made."""
+    for message, is_made in mistakes.items():
+        if is_made:
+            raise UsageError(message)
 
 
 def missing_extra(what: str, extra: str) -> UsageError:

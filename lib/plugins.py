@@ -11,16 +11,12 @@ from typing import Any
 from .errors import UsageError
 
 
-def names_a_class(name: str) -> bool:
-    return "." in name
-
-
 def user_class(name: str, base: type, default: str) -> Any:
     """`name` is `package.Class`, `file.py:Class`, or a `file.py` that defines `default`."""
     place, _, member = (name, "", default) if name.endswith(".py") else name.rpartition(":" if ":" in name else ".")
     try:
         kind = getattr(_run_file(place) if place.endswith(".py") else importlib.import_module(place), member)
-    except (ImportError, AttributeError, OSError, SyntaxError, ValueError) as error:
+    except (ImportError, AttributeError, OSError, SyntaxError, TypeError, ValueError) as error:
         raise UsageError(f"cannot load {name}: {error}") from None
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise UsageError(f"{name} is not a subclass of {base.__name__}")

@@ -17,6 +17,8 @@ from tickmt.data.shuffle import ShuffleIterator
 from tickmt.data.stream import CostBufferIterator, Position
 from tickmt.data.voc import load_voc
 from tickmt.settings.training import BatchSettings
+from tickmt.task.configure import configure
+from tickmt.task.corpora import prepare
 
 
 @pytest.mark.parametrize("maker", ["adaptive_windowed", "packed"])
@@ -54,6 +56,14 @@ def test_a_tag_picks_the_target_language(nmt, toy, tmp_path):
     assert "one" not in translator.translate(["one two six five " * 10])[0]  # Every piece has the tag.
     assert "give --tag" in nmt("translate", "--folder", folder)[2]
     assert "no training corpus had it" in nmt("translate", "--folder", folder, "--tag", "<fr>")[2]
+    aligned = translator.search(["one two six five"])[0][0].alignment
+    assert {source for source, _ in aligned} <= {0, 1, 2, 3}
+    with pytest.raises(UsageError, match="only text with a tag"):
+        prepare(configure({"init_from": folder, "train_src": toy.src, "train_dst": toy.dst}))
+    only_german = {"german": settings["corpora"]["german"]}
+    tuned = prepare(configure({"init_from": folder, "corpora": only_german, **toy.dev}))
+    assert load_voc(settings["ivoc"]).tokens[tuned.plan.dev_sets[0].batch.sides[0].ids[0]] == "<de>"
+    assert tuned.cast.lead.spec.older_tags == ("<en>",)
     with pytest.raises(UsageError, match="lacks the tag '<de>'; give nmt mkvoc --tag"):
         toy.train(tmp_path / "other", **settings | {"ivoc": toy.voc})
 

@@ -122,6 +122,9 @@ def test_a_users_classes_are_imported_only_when_named(nmt, toy, tmp_path, exampl
     [
         ({"model": "pointer"}, "unknown model 'pointer'"),
         ({"model": "absent.py"}, "cannot load absent.py"),
+        ({"model": "./absent:Model"}, "cannot load ./absent:Model"),
+        ({"model": "lib.task.seq2seq.models.transformr.Model"}, "did you mean"),
+        ({"model": "lm", "train_dst": ""}, "remove --ovoc"),
         ({"model": "json.JSONDecoder"}, "is not a subclass of Transformer"),
         ({"models": {"../up": {}}}, "may hold only letters"),
         ({"models": {"a": {"translation_mod": None}}}, "did you mean 'translation_mode'"),

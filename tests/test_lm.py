@@ -53,7 +53,14 @@ def lm(toy, tmp_path_factory):
     files = {"train_src": statements(300, 1), "dev_src": dev, "dev_classes": classes_of(dev)}
     settings = {name: write_lines(folder / name, lines) for name, lines in files.items()}
     tickmt.mkvoc(folder / "voc", text=folder / "train_src", n_words=10)
-    settings |= {"model": "lm", "ivoc": folder / "voc", "train_dst": "", "hp": {"window": 12}, "max_srclen": 5}
+    settings |= {
+        "model": "lm",
+        "ivoc": folder / "voc",
+        "train_dst": "",
+        "ovoc": "",
+        "hp": {"window": 12},
+        "max_srclen": 5,
+    }
     toy.train(folder / "run", **schema.merge(LEARNS, settings), best_metric="old/mrr")
     return folder
 
@@ -65,7 +72,7 @@ def test_it_learns_what_can_be_known_and_no_more(lm):
 
 
 def test_an_epoch_predicts_every_token_once(toy, lm, tmp_path):
-    files = {"train_src": lm / "train_src", "train_dst": "", "ivoc": lm / "voc"}
+    files = {"train_src": lm / "train_src", "train_dst": "", "ovoc": "", "ivoc": lm / "voc"}
     toy.train(tmp_path, model="lm", **files, hp={"window": 7, "stride": 3}, epochs=1, num_batches=99, batch_len=4000)
     assert metrics(tmp_path)[-1]["Train/tokens"] == len((lm / "train_src").read_text().split()) + 300
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from helpers import numbered_voc, problem_of, spec_of
+from tensorflow.python.eager import context
 
 from tickmt.data.packing import FewShapes, TightShapes, lay_out
 from tickmt.data.ragged import Batch, Ragged
@@ -196,6 +197,17 @@ def test_kernels_equal_their_plain_formulas(formula):
 
     for actual, expected in zip(*both()):
         np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+def test_a_large_sum_gets_no_variable_that_lanes_would_share():
+    @tf.function(input_signature=[tf.TensorSpec([8192, 1]), tf.TensorSpec([3, 1, 4096])])
+    def large_sum(column, rows):
+        return tf.add_n([column @ row for row in tf.unstack(rows)])
+
+    with context.collect_graphs(optimized=True) as graphs:
+        large_sum(tf.ones([8192, 1]), tf.ones([3, 1, 4096]))
+    operations = {node.op for graph in graphs for node in graph.node}
+    assert ("TemporaryVariable" in operations, any("AddN" in name for name in operations)) == (False, True)
 
 
 def test_dropout_is_unbiased_and_uncorrelated():

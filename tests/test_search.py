@@ -30,7 +30,9 @@ def test_a_wide_beam_equals_exhaustive_search(norm, alpha, kind, form):
     hp = {"hid_size": 8, "num_layers": 1, "num_heads": 2, "beam_size": 128, "beam_spread": 1e6, "max_len": 4}
     model = spec_of(hp | {"len_norm": norm, "len_alpha": alpha}, 4, kind=kind).build(seed=3)
     search = getattr(BeamSearch(model, model.hp, np.array([False, True, False, False]), "float32"), form)
-    found = search(tf.ragged.constant(SOURCES).to_tensor(EOS)[:, :, None], tf.constant(list(map(len, SOURCES))))
+    found = search(
+        tf.ragged.constant(SOURCES).to_tensor(EOS)[:, :, None], tf.constant([(0, len(ids)) for ids in SOURCES])
+    )
 
     outputs = [[*ids, EOS] for length in range(1, 5) for ids in product((0, 2, 3), repeat=length)]
     lengths = np.array(list(map(len, outputs)))

@@ -64,6 +64,15 @@ def test_batch_size_changes_nothing(trained, translator):
         assert Translator(trained, batch_size=size, precision="float32").translate(lines) == translator.translate(lines)
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_the_gpus_form_of_the_search_finds_the_same(trained, precision):
+    lines = [*toy_pairs(9, 7)[0], "", "one"]
+    usual, compiled = (Translator(trained, compile=x, precision=precision, n_best=2) for x in ("off", "step"))
+    for expected, found in zip(usual.search(lines), compiled.search(lines), strict=True):
+        count = 2 if precision == "float32" else 1  # Rounding may reorder the runners-up.
+        assert [(x.text, x.alignment) for x in found[:count]] == [(x.text, x.alignment) for x in expected[:count]]
+
+
 def test_bfloat16_translates_too(trained):
     assert Translator(trained, precision="bfloat16").translate(SOURCES[:5]) == TARGETS[:5]
 

@@ -10,6 +10,6 @@ from ..task.training import train
 
 def main(argv: list[str], ranks: Ranks) -> int:
     given = parse_flags(Settings, argv, "train", __doc__)
-    if not (given.get("config") or given.get("init_from") or given.get("end_of_params")):
+    if not (given.get("config") or given.get("end_of_params")):
         raise UsageError("without --config, the command must include --end-of-params, to show that it is whole")
     return 0 if train(ranks.on_master(lambda: configure(given)), ranks).is_finished else EXIT_RESUMABLE

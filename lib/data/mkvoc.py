@@ -13,7 +13,9 @@ import numpy as np
 import sentencepiece
 
 from ..errors import UsageError
+from ..files import refuse_overwriting
 from ..settings.schema import setting
+from ..settings.sources import require
 from .reading import fields_of
 from .text import read_blocks, tidy
 from .voc import BOS, EOS, SPECIALS, UNK, SubwordVoc, Voc
@@ -34,6 +36,14 @@ class VocSettings:
     sample_lines: int = setting(2_000_000, "Subwords are learnt from a sample of this size.", least=1)
     seed: int = setting(42, "Seed of that sample.")
     skip_bad_lines: bool = setting(False, "Skip lines that are not UTF-8.")
+
+
+def write_voc(settings: VocSettings) -> tuple[Voc, float]:
+    require(settings, "text", "outvoc", "n_words")
+    refuse_overwriting(settings.outvoc, *settings.text)
+    voc, coverage = make_voc(settings)
+    voc.save(settings.outvoc)
+    return voc, coverage
 
 
 def make_voc(settings: VocSettings) -> tuple[Voc, float]:

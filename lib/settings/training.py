@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from ..errors import UsageError
+from ..errors import refuse
 from . import schema
 from .model import ProblemOptions
 from .schema import setting
@@ -32,7 +32,7 @@ class RunSettings:
 
     folder: str = setting("", "The run folder. The same command resumes the run in it.")
     config: str = setting("", "A YAML file with any of these settings as keys, or a shipped config's name.")
-    end_of_params: bool = setting(False, "Marks a command as whole; needed without a config or init-from.")
+    end_of_params: bool = setting(False, "Marks a command as whole; needed when there is no config.")
     seed: int = setting(42, "Seed of the first weights, the data's order and dropout.", below=2**32)
     tickers: dict[str, Any] = setting({}, "Your own tickers: {'package.Class' or 'file.py:Class': arguments}.")
 
@@ -268,7 +268,7 @@ class Settings(
     )
 
     def __post_init__(self) -> None:
-        corpora, _ = self.corpus_options.values(), self.problem_options
+        corpora = self.corpus_options.values()
         mistakes = {
             "give update-batches or sync_every_steps, not both": (
                 self.optimizer_options.sync_every_steps and self.update_batches
@@ -303,9 +303,7 @@ class Settings(
                 self.pre_init_state_checkpoint and not self.pre_init_model_checkpoint
             ),
         }
-        for message, is_made in mistakes.items():
-            if is_made:
-                raise UsageError(message)
+        refuse(mistakes)
 
     @property
     def optimizer_options(self) -> OptimizerOptions:

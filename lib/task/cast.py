@@ -19,10 +19,17 @@ from .kinds import model_kind
 from .spec import Spec
 
 T = TypeVar("T")
+_TAG_FACTS = ("tags", "older_tags")
 
 
 def voc_path(folder: RunFolder, name: str, role: str) -> Path:
     return folder.path / "vocabulary" / name / f"{role}.json"
+
+
+def forerunner(folder: str, init_from: str) -> RunFolder | None:
+    """The run that this one goes on from. Once it has a checkpoint that is itself, and it needs no other."""
+    own = RunFolder(folder)
+    return own if folder and own.checkpoints.steps() else RunFolder(init_from) if init_from else None
 
 
 def factor_roles(count: int) -> list[str]:
@@ -46,7 +53,7 @@ class Member:
 
     @property
     def translates(self) -> bool:
-        return "target" in self.spec.ROLES and self.options.translation_mode is not None
+        return self.spec.TRANSLATES and self.options.translation_mode is not None
 
     def in_order(self, columns: Sequence[T]) -> list[T]:
         """The corpus's columns as this model takes them."""
@@ -62,21 +69,21 @@ class Cast:
     members: Sequence[Member]
 
     def __post_init__(self) -> None:
-        if self.lead.name and not all("target" in member.spec.ROLES for member in self.members):
+        if self.lead.name and not all(member.spec.TRANSLATES for member in self.members):
             raise UsageError("a language model trains alone; give --model lm in place of --models")
         for member in self.members:
             if member.is_reversed and (len(member.spec.vocs) > 2 or any(member.spec.tags)):
                 raise UsageError(f"the model {member.name} would have to write the source's factors or tags")
 
     @staticmethod
-    def of(s: Settings, tags: tuple[str, ...]) -> "Cast":
+    def of(s: Settings, tags: tuple[str, ...], older_tags: tuple[str, ...]) -> "Cast":
         def paths(name: str, options: ModelOptions, roles: Sequence[str]) -> dict[str, str]:
             own = list(zip(roles, (options.inp_voc, options.out_voc), options.voc_flags))
             require(s, *(flag for _, path, flag in own if not path))
             found = {role: path or getattr(s, flag) for role, path, flag in own}
             return found | dict(zip(factor_roles(len(s.feat_vocs)), s.feat_vocs))
 
-        return Cast._make(vars(s), paths, lambda name: {"tags": tags})
+        return Cast._make(vars(s), paths, lambda name: {"tags": tags, "older_tags": older_tags})
 
     @staticmethod
     def load(folder: RunFolder) -> "Cast":
@@ -89,7 +96,8 @@ class Cast:
 
         def facts(name: str) -> dict[str, Any]:
             length = about["typical_length"][name] if name else about["typical_length"]
-            return {"typical_length": int(length), "tags": tuple(about.get("tags", [""]))}
+            tags = {key: tuple(about[key]) for key in _TAG_FACTS if key in about}
+            return {"typical_length": int(length), **tags}
 
         return Cast._make(values, paths, facts)
 
@@ -119,7 +127,8 @@ class Cast:
             models[member.name] = (settings.models[member.name] or {}) | {"class": member.spec.kind, "hp": own}
         lengths = {member.name: member.spec.typical_length for member in self.members}
         settings = replace(settings, model=self.lead.spec.kind, hp=shared, models=models)
-        folder.write_config(settings, typical_length=lengths.get("", lengths), tags=list(self.lead.spec.tags))
+        tags = {key: list(getattr(self.lead.spec, key)) for key in _TAG_FACTS}
+        folder.write_config(settings, typical_length=lengths.get("", lengths), **tags)
 
     @property
     def lead(self) -> Member:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, zip_longest
 from pathlib import Path
-from typing import NamedTuple
 
 from ..console import log
 from ..data.batching import MAKERS
@@ -18,13 +17,12 @@ from ..data.text import read_whole
 from ..data.voc import EOS
 from ..errors import UsageError
 from ..files import write_text
-from ..settings.sources import require
-from ..settings.training import Settings
+from ..settings.training import CorpusOptions, Settings
 from ..train.evalset import EvalSet, find_metric
-from ..train.folder import RunFolder
 from ..train.plan import Plan
-from .cast import Cast, Member
+from .cast import Cast, Member, forerunner
 from .seq2seq.metrics import TRANSLATION_SCORES
+from .spec import EvalText
 
 
 @dataclass(frozen=True)
@@ -34,37 +32,20 @@ class Prepared:
     stream: CostBufferIterator
 
 
-class _Text(NamedTuple):
-    """A dev or test set, before any model has read it."""
-
-    name: str
-    lines: list[list[str]]
-    files: Sequence[str]
-    tag: str = ""
-    classes: str = ""
-
-
-def forerunner(folder: str, init_from: str) -> RunFolder | None:
-    """The run that this one goes on from. Once it has a checkpoint that is itself, and it needs no other."""
-    own = RunFolder(folder)
-    return own if folder and own.checkpoints.steps() else RunFolder(init_from) if init_from else None
-
-
 def prepare(s: Settings) -> Prepared:
     """Fills the cache if need be."""
-    corpora, earlier = s.corpus_options, forerunner(s.folder, s.init_from)
+    earlier = forerunner(s.folder, s.init_from)
     before = Cast.load(earlier) if earlier and earlier.config.exists() else None
-    tags = [*(before.lead.spec.tags if before else ()), *(corpus.tag for corpus in corpora.values())]
-    cast = Cast.of(s, tuple(dict.fromkeys(tags)))
+    corpora, older = _corpora(s, before), (before.lead.spec.tags + before.lead.spec.older_tags if before else ())
+    tags = tuple(dict.fromkeys(corpus.tag for corpus in corpora))
+    cast = Cast.of(s, tags, tuple(tag for tag in older if tag not in tags))
     spec, width = cast.lead.spec, len(cast.lead.spec.ROLES)
-    _check_files(s, width)
-    for member in cast.members:
-        vocs = member.spec.vocs
-        if member.spec.hp.share_emb and vocs["source"].tokens != vocs.get("target", vocs["source"]).tokens:
-            log.warning("share_emb ties unrelated tokens, since the vocabularies differ; make a joint one")
+    spec.check(s)
+    if any(member.spec.ties_unrelated_tokens for member in cast.members):
+        log.warning("share_emb ties unrelated tokens, since the vocabularies differ; make a joint one")
 
-    def read(name: str, source: str, target: str, tag: str, classes: str = "") -> _Text:
-        return _Text(name, read_whole([source, target][:width]), [source, target][:width], tag, classes)
+    def read(name: str, source: str, target: str, tag: str, classes: str = "") -> EvalText:
+        return EvalText(name, read_whole([source, target][:width]), [source, target][:width], tag, classes)
 
     dev_files = zip_longest(s.dev_src, s.dev_dst, s.dev_tag, s.dev_classes, fillvalue="")
     devs = [read(f"Dev{index or ''}", *files) for index, files in enumerate(dev_files)]
@@ -74,7 +55,7 @@ def prepare(s: Settings) -> Prepared:
     budget = s.batch_len if MAKERS[s.batch_maker].has_budget else None
     filters = spec.filters(Filters((s.max_srclen, s.max_dstlen), budget, s.max_length_ratio, s.drop_duplicates))
     selections: list[Selection] = []
-    for corpus in corpora.values():
+    for corpus in corpora:
         text = TextCorpus(
             [*filter(None, (corpus.src, corpus.dst))], tagged(cast.readings, corpus.tag), s.skip_bad_lines
         )
@@ -85,33 +66,31 @@ def prepare(s: Settings) -> Prepared:
             if count := selection.count_among(part.lines):
                 log.warning("%d of the %d pairs in %s also occur in training", count, len(part.lines[0]), part.name)
         if selection.held_out[0]:
-            devs = [_Text("Dev", selection.held_out, ["Dev"] * width, corpus.tag)]
+            devs = [EvalText("Dev", selection.held_out, ["Dev"] * width, corpus.tag)]
             dev_sets = _eval_sets(cast, devs)
         selections.append(selection)
 
-    contents = (f"{x.corpus.facts['content']} {corpus.tag}".strip() for x, corpus in zip(selections, corpora.values()))
+    contents = (f"{x.corpus.facts['content']} {corpus.tag}".strip() for x, corpus in zip(selections, corpora))
     plan = Plan("; ".join(contents), dev_sets, test_sets, None, None)
     _choose_metrics(s, cast, plan)
     return Prepared(_with_lengths(cast, selections, before), plan, _stream(s, cast, selections))
 
 
-def _check_files(s: Settings, width: int) -> None:
-    if not s.corpora:
-        require(s, "train_src", *(["train_dst"] if width > 1 and not s.train_paste else []))
-    if width == 1:
-        if s.dev_dst or s.test_dst or s.train_paste or any(corpus.dst for corpus in s.corpus_options.values()):
-            raise UsageError("a language model reads one text, given as the source; remove the target's settings")
-    elif len(s.dev_src) != len(s.dev_dst):
-        raise UsageError("give one --dev-dst for each --dev-src")
-    elif bool(s.test_src) != bool(s.test_dst):
-        raise UsageError("give both --test-src and --test-dst")
+def _corpora(s: Settings, before: Cast | None) -> list[CorpusOptions]:
+    """A plain corpus goes on with the tag that all earlier text had."""
+    corpora, tags = list(s.corpus_options.values()), before.lead.spec.tags if before else ("",)
+    if s.corpora or "" in tags:
+        return corpora
+    if len(tags) > 1:
+        raise UsageError(f"the model has seen only text with a tag ({', '.join(tags)}); give one, through --corpora")
+    return [replace(corpora[0], tag=tags[0])]
 
 
-def _eval_sets(cast: Cast, texts: Sequence[_Text]) -> list[EvalSet]:
-    def make(member: Member, text: _Text) -> EvalSet:
+def _eval_sets(cast: Cast, texts: Sequence[EvalText]) -> list[EvalSet]:
+    def make(member: Member, text: EvalText) -> EvalSet:
         name, lines = f"{text.name}{member.options.dev_suffix}", member.in_order(text.lines)
-        part = member.spec.eval_set(name, lines, member.in_order(text.files), text.tag, text.classes)
-        return replace(part, model=member.name)
+        own = text._replace(name=name, lines=lines, files=member.in_order(text.files))
+        return replace(member.spec.eval_set(own), model=member.name)
 
     sets = [make(member, text) for member in cast.members for text in texts]
     if len({part.name for part in sets}) < len(sets):
@@ -126,7 +105,7 @@ def _choose_metrics(s: Settings, cast: Cast, plan: Plan) -> None:
         plan.best_metric = find_metric(s.best_metric or usual, s.best_direction, plan.dev_sets, scores, "best-metric")
         plan.decay_metric = find_metric(s.decay_metric, "auto", plan.dev_sets, scores, "decay-metric")
     elif (s.patience or s.decay_after_batches) and not s.has_limit:
-        raise UsageError("there is no dev set to tell when to stop; give --dev-src and --dev-dst, or --epochs")
+        raise UsageError("there is no dev set to tell when to stop; give one (--dev-src), or --epochs")
     else:
         log.warning("There is no dev set, so nothing is scored and no weights are kept as the best")
 

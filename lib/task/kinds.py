@@ -1,11 +1,10 @@
 """The names that --model and --problem take."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from ..data.voc import Voc
 from ..errors import unknown
-from ..plugins import names_a_class
 from ..settings import schema
 from ..settings.model import ModelHp
 from .lm.spec import LmSpec
@@ -22,10 +21,8 @@ class Kind(NamedTuple):
     def load_hp(self, hp: Mapping[str, Any]) -> ModelHp:
         return schema.load(self.spec.HP, {**self.defaults, **hp}, "hp")
 
-    def make(
-        self, hp: Mapping[str, Any], vocs: Mapping[str, Voc], typical_length: int = 0, tags: tuple[str, ...] = ("",)
-    ) -> Spec:
-        return self.spec(self.name, self.load_hp(hp), vocs, typical_length, tags)
+    def make(self, hp: Mapping[str, Any], vocs: Mapping[str, Voc], typical_length: int = 0, **tags: Any) -> Spec:
+        return self.spec(self.name, self.load_hp(hp), vocs, typical_length, **tags)
 
 
 _MODELS = {
@@ -39,14 +36,18 @@ _PROBLEMS = ("default", "lib.task.seq2seq.problems.default.DefaultProblem")
 
 
 def model_kind(name: str) -> Kind:
-    if name not in _MODELS and not names_a_class(name):
-        raise unknown("model", name, (name for name in _MODELS if not names_a_class(name)))
+    _check("model", name, _MODELS)
     return _MODELS.get(name) or Kind(name)
 
 
 def check_problem(name: str) -> None:
-    if name not in _PROBLEMS and not names_a_class(name):
-        raise unknown("problem", name, _PROBLEMS[:1])
+    _check("problem", name, _PROBLEMS)
+
+
+def _check(kind: str, name: str, known: Collection[str]) -> None:
+    """A user's class has a dot in its name, and is not among the original's."""
+    if name not in known and ("." not in name or name.startswith("lib.task.seq2seq.")):
+        raise unknown(kind, name, known)
 
 
 def is_users(name: str) -> bool:

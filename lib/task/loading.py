@@ -15,6 +15,7 @@ from ..train.folder import RunFolder
 from .cast import Cast
 from .kinds import is_users
 from .seq2seq.hp import BATCH_SIZE, SearchSettings
+from .seq2seq.jobs import TOKENS_PER_SENTENCE
 from .spec import Spec
 
 S = TypeVar("S", bound=Spec)
@@ -34,6 +35,11 @@ class WeightsChoice:
 class ModelChoice(HardwareSettings, WeightsChoice):
     batch_size: int = setting(BATCH_SIZE, "Sentences at a time.", least=1)
 
+    @property
+    def batch_len(self) -> int:
+        """The budget of a batch that is scored."""
+        return TOKENS_PER_SENTENCE * self.batch_size
+
 
 @dataclass(frozen=True)
 class Trained(Generic[S]):
@@ -52,22 +58,27 @@ class Trained(Generic[S]):
         return model
 
 
-def read_trained(choice: WeightsChoice, wanted: type[S], given: Mapping[str, Any]) -> Trained[S]:
-    """The search settings among `given` take the place of the run's own."""
+def read_trained(choice: WeightsChoice, wanted: type[S], given: Mapping[str, Any], is_first: bool = True) -> Trained[S]:
+    """The search settings among `given` take the place of the run's own.
+
+    The later members of an ensemble need not have the model's name or class that the first has.
+    """
     require(choice, "folder")
     folder = RunFolder(choice.folder)
     cast = Cast.load(folder)
-    member = cast.find(choice.model_name) if choice.model_name else cast.lead
+    member = cast.find(choice.model_name) if choice.model_name and (is_first or cast.lead.name) else cast.lead
     if not member:
         raise unknown(f"model of {folder.path}:", choice.model_name, (m.name for m in cast.members if m.name))
     spec = member.spec
     if not isinstance(spec, wanted):
-        held = "a translation model" if "target" in spec.ROLES else "a language model, which only scores text"
+        held = "a translation model" if spec.TRANSLATES else "a language model, which only scores text"
         raise UsageError(f"{folder.path} holds {held}")
     if is_users(spec.kind):
         if not choice.model:
             raise UsageError(f"{folder.path} was trained with {spec.kind}; if you trust that code, give it as --model")
         spec = replace(spec, kind=choice.model)
+    elif is_first and choice.model not in ("", spec.kind):
+        raise UsageError(f"{folder.path} holds a {spec.kind}; remove --model")
     changes = {name: value for name, value in given.items() if name in schema.fields(SearchSettings)}
     spec, path = replace(spec, hp=replace(spec.hp, **changes)), folder.checkpoints.find(choice.checkpoint)
     return Trained(spec, path, spec.read_weights(path, member.prefix))
@@ -81,7 +92,7 @@ def read_members(
     name = choice.checkpoint if choice.checkpoint in ("best", "latest", "final") else ""
     for other in others:
         folder, checkpoint = (choice.folder, other) if Path(other).is_file() else (other, name)
-        members.append(read_trained(replace(choice, folder=folder, checkpoint=checkpoint), wanted, given))
+        members.append(read_trained(replace(choice, folder=folder, checkpoint=checkpoint), wanted, given, False))
         ours, theirs = ({role: voc.fingerprint for role, voc in m.spec.vocs.items()} for m in (members[0], members[-1]))
         if role := next((role for role in ours | theirs if ours.get(role) != theirs.get(role)), ""):
             raise UsageError(f"{other} has another {role} vocabulary than {choice.folder}; an ensemble needs one")

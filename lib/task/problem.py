@@ -43,7 +43,7 @@ def _on(device: str) -> Any:
 
 
 class DefaultProblem(Problem):
-    """Adds up the models' losses and their tokens, so each learns as it would alone."""
+    """Adds up the models' losses, and their tokens."""
 
     def __init__(self, parts: dict[str, Part], options: ProblemOptions) -> None:
         super().__init__({name: x for part in parts.values() for name, x in part.model.weights.items()})

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from ..data.reading import Reading
 from ..data.selection import Filters, Selection
 from ..data.voc import UNK, Voc
 from ..distributed.ranks import Ranks
+from ..errors import UsageError
 from ..hardware import Hardware
-from ..plugins import names_a_class
 from ..settings import schema
 from ..settings.model import Architecture, ModelHp
 from ..settings.training import Settings
@@ -27,17 +27,38 @@ if TYPE_CHECKING:
     from ..layers.model import Model
 
 
+class EvalText(NamedTuple):
+    """A dev or test set, before any model has read it."""
+
+    name: str
+    lines: list[list[str]]  # Of each column.
+    files: Sequence[str]  # Their names, for errors.
+    tag: str = ""
+    classes: str = ""  # A file.
+
+
+class Measures(NamedTuple):
+    loss: Measure
+    translation: Measure | None = None
+
+
 @dataclass(frozen=True)
 class Spec(ABC):
     HP: ClassVar[type[ModelHp]]
     ROLES: ClassVar[tuple[str, ...]]  # Of its columns of text, and so of their vocabularies.
-    SCORES: ClassVar[tuple[str, ...]]  # That its first measure gives.
+    SCORES: ClassVar[tuple[str, ...]]  # That come with the loss.
+    TRANSLATES: ClassVar[bool]
 
     kind: str  # A short name, or a user's class.
     hp: ModelHp
     vocs: Mapping[str, Voc]  # By role; factors are factor-1 and so on.
     typical_length: int = 0  # Of the training sources, in tokens.
     tags: tuple[str, ...] = ("",)  # Of the training corpora.
+    older_tags: tuple[str, ...] = ()  # Of those that it was trained on before.
+
+    @abstractmethod
+    def check(self, s: Settings) -> None:
+        """Refuses the files and settings that it lacks, or has no use for."""
 
     @property
     @abstractmethod
@@ -54,12 +75,12 @@ class Spec(ABC):
         """With new weights, whose names start with `prefix`."""
 
     @abstractmethod
-    def eval_set(self, name: str, lines: list[list[str]], files: Sequence[str], tag: str, classes: str) -> EvalSet:
-        """`files` name the columns of `lines` in errors, and `classes` is a file or empty."""
+    def eval_set(self, text: EvalText) -> EvalSet:
+        """A dev or test set, encoded."""
 
     @abstractmethod
-    def measures(self, model: Any, hardware: Hardware, ranks: Ranks, settings: Settings) -> list[Measure]:
-        """The one that gives the loss, and then the one that translates, if it can."""
+    def measures(self, model: Any, hardware: Hardware, ranks: Ranks, settings: Settings) -> Measures:
+        """What scores `model` on dev and test sets."""
 
     @abstractmethod
     def filters(self, usual: Filters) -> Filters:
@@ -73,9 +94,13 @@ class Spec(ABC):
     def model_sides(self, text_sides: Sequence[int]) -> Sequence[int]:
         """The places of the model's sides in those examples, given the places of its readings."""
 
+    @property
+    def ties_unrelated_tokens(self) -> bool:
+        return self.hp.share_emb and any(self.vocs[role].tokens != self.vocs["source"].tokens for role in self.ROLES)
+
     def identity(self, prefix: str = "") -> dict[str, Any]:
         """What weights are made for. Checkpoints carry it."""
-        facts: dict[str, Any] = {"model": "your own class" if names_a_class(self.kind) else self.kind}
+        facts: dict[str, Any] = {"model": "your own class" if "." in self.kind else self.kind}
         facts |= {f"{role} vocabulary": voc.fingerprint for role, voc in self.vocs.items()}
         facts |= {f"hp {name}": getattr(self.hp, name) for name in schema.fields(Architecture)}
         return {prefix + key: value for key, value in facts.items()}
@@ -90,13 +115,16 @@ class Spec(ABC):
         identity, stored = self.identity(prefix), label.get("identity", {})
         changed = [key for key, value in identity.items() if "vocabulary" in key and stored.get(key, value) != value]
         if not partly:
-            check_identity(label, {key: identity[key] for key in identity if not (parent and key in changed)}, path)
+            fixed = {key: identity[key] for key in identity if not (parent and key in changed)}
+            check_identity(label, fixed, path, "or in training, give --pre-init-partial to take the weights that fit")
         if changed and parent:
             return arrays | self._carried(arrays, parent)
         return {name: x for name, x in arrays.items() if not (changed and name in self.tables)}
 
     def _carried(self, arrays: Arrays, parent: Self) -> Arrays:
         """A new token starts from the mean of the old rows, so that it is neither likely nor ruled out."""
+        if any(spec.ties_unrelated_tokens for spec in (self, parent)):
+            raise UsageError("with share_emb, rows are carried over only between joint vocabularies; give both anew")
         carried = {}
         for name in sorted(self.tables.keys() & parent.tables.keys() & arrays.keys()):
             old, rows = arrays[name], parent.tables[name].ids_of(self.tables[name])

@@ -98,10 +98,11 @@ def _assemble(settings: Settings, cast: Cast, plan: Plan, ranks: Ranks, folder: 
     translated = [member.name for member in cast.members if member.translates]
 
     def loss(run: Run, part: EvalSet) -> dict[str, float]:
-        return measures[part.model][0](run, part)
+        return measures[part.model].loss(run, part)
 
     def translate(run: Run, part: EvalSet) -> dict[str, float]:
-        return measures[part.model][1](run, part) if part.model in translated else {}
+        measure = measures[part.model].translation
+        return measure(run, part) if measure and part.model in translated else {}
 
     if settings.translate_dev and plan.dev_sets and translated:
         interval, initially = settings.translate_dev_every, settings.translate_dev_initial

@@ -70,14 +70,14 @@ def check_version(version: int, path: Path) -> None:
         raise UsageError(f"{path} has format version {version}; upgrade tickmt to open it")
 
 
-def check_identity(label: Label, identity: Mapping[str, Any], path: Path) -> None:
+def check_identity(label: Label, identity: Mapping[str, Any], path: Path, otherwise: str) -> None:
     """Refuses a file that was made for another model or vocabulary."""
     stored = label.get("identity", {})
     changed = [
         f"{key} ({stored[key]}, now {value})" for key, value in identity.items() if stored.get(key, value) != value
     ]
     if changed:
-        raise UsageError(f"{path} was made with another {', '.join(changed)}; restore that, or use a new folder")
+        raise UsageError(f"{path} was made with another {', '.join(changed)}; restore that, {otherwise}")
 
 
 def misfits(arrays: Mapping[str, Array], expected: Mapping[str, Any]) -> dict[str, str]:
@@ -208,7 +208,8 @@ class Checkpoints:
 
     def prune(self, keep: int) -> None:
         """Keeps the newest, the last `keep` lasting ones (0 for all of them), and whatever those need."""
-        labels = {step: read_label(self.state(step)) for step in self.steps() if self.is_ours(self.state(step))}
+        labels = {step: read_label(self.state(step)) for step in self.steps()}
+        labels = {step: label for step, label in labels.items() if label.get("run") == self.label["run"]}
         passing = {step for step, label in labels.items() if label.get("passing")}
         kept = [*sorted(labels.keys() - passing)[-keep:], max(labels)]
         needed = {*kept, *(need for step in kept for need in labels[step]["needs"])}

@@ -63,4 +63,5 @@ def find_metric(
     if tag not in known:
         raise unknown(f"{setting} (BLEU and chrF need --translate-dev):", tag, known)
     is_maximised = not tag.endswith(_MINIMISED) if direction == "auto" else direction == "max"
-    return Metric(tag, is_maximised, fingerprint(known[tag].lines))
+    part = known[tag]
+    return Metric(tag, is_maximised, fingerprint([*part.lines, part.tag] if part.tag else part.lines))

@@ -59,7 +59,7 @@ class RunFolder:
             label = next(filter(None, map(read_label, paths)), {})
             if not label and not self.config.exists() and any(checkpoints.path.glob("model-*.npz")):
                 raise UsageError(f"{checkpoints.path} holds weights of another program; see nmt import --help")
-            check_identity(label, identity, self.path)
+            check_identity(label, identity, self.path, "or use a new folder")
             checkpoints.label = {"run": label.get("run") or uuid.uuid4().hex, "identity": dict(identity)}
             for leftover in checkpoints.path.glob(f".*.npz.*{PARTIAL}"):
                 leftover.unlink()

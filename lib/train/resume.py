@@ -35,12 +35,6 @@ def weights_to_use(snapshot: Snapshot) -> Arrays:
     return {name: snapshot.state.get(_AVERAGE + name, raw) for name, raw in snapshot.weights.items()}
 
 
-def set_weights(step: Step, weights: Arrays) -> None:
-    """Starts the moving average from them too."""
-    assign(step.weights, weights)
-    assign(step.average, weights)
-
-
 def restore_arrays(step: Step, snapshot: Snapshot) -> None:
     check_fit(snapshot.weights, step.weights, "the checkpoint")
     assign(step.weights, snapshot.weights)
@@ -79,7 +73,8 @@ def start_from(run: Run, start: Start) -> None:
             log.warning("Not loaded: %s %s", name, fault)
         weights = values_of(variables) | {name: array for name, array in weights.items() if name not in skipped}
     check_fit(weights, variables, start.path)
-    set_weights(run.step, weights)
+    assign(variables, weights)
+    assign(run.step.average, weights)
     if start.state:
         restore_arrays(run.step, Snapshot(weights, start.state, {}))
         run.clock = run.previous = run.clock_at(start.step, 0)

@@ -19,7 +19,7 @@ from .spec import LmSpec, WindowSettings
 
 @dataclass(frozen=True)
 class LmSettings(WindowSettings, ModelChoice):
-    """A window and a stride that are not given are the run's own."""
+    """Where neither a window nor a stride is given, they are the run's own."""
 
 
 class LanguageModel:
@@ -38,7 +38,7 @@ class LanguageModel:
             hp = replace(hp, window=given.get("window", hp.window), stride=settings.stride)
         machine = hardware.start(settings, ranks.local_rank, ranks.local_size)
         self._voc = trained.spec.voc
-        self._scorer = WindowScorer(trained.build(), machine, ranks, 32 * settings.batch_size, hp.spacing)
+        self._scorer = WindowScorer(trained.build(), machine, ranks, settings.batch_len, hp.spacing)
 
     def score(self, lines: Iterable[str]) -> list[tuple[float, float]]:
         """Each line's natural-log probability with EOS: the sum, and the mean over its tokens."""

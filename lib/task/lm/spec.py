@@ -12,14 +12,14 @@ from ...data.selection import Filters, Selection
 from ...data.text import read_whole
 from ...data.voc import Voc
 from ...distributed.ranks import Ranks
-from ...errors import UsageError
+from ...errors import UsageError, refuse
 from ...hardware import Hardware
 from ...settings.model import ModelHp
-from ...settings.schema import setting
+from ...settings.schema import dashed, setting
+from ...settings.sources import require
 from ...settings.training import Settings
 from ...train.evalset import MAX_SCORED_TOKENS, EvalSet
-from ...train.tickers.dev import Measure
-from ..spec import Spec
+from ..spec import EvalText, Measures, Spec
 from .scores import LM_SCORES, WindowScorer, token_classes
 from .windows import Windows
 
@@ -49,7 +49,7 @@ class LmHp(WindowSettings, ModelHp):
 
 @dataclass(frozen=True)
 class LmSpec(Spec):
-    HP, ROLES, SCORES = LmHp, ("source",), LM_SCORES
+    HP, ROLES, SCORES, TRANSLATES = LmHp, ("source",), LM_SCORES, False
 
     hp: LmHp
 
@@ -75,14 +75,22 @@ class LmSpec(Spec):
 
         return CausalTransformer(self.hp, len(self.voc), Scope(seed, prefix))
 
-    def eval_set(self, name: str, lines: list[list[str]], files: Sequence[str], tag: str, classes: str) -> EvalSet:
-        text = self.voc.encode(lines[0])
-        labels = token_classes(self.voc, text, read_whole([files[0], classes])[1], classes) if classes else {}
-        return EvalSet(name, lines, Batch.of(text), classes=labels)
+    def check(self, s: Settings) -> None:
+        require(s, *(() if s.corpora else ("train_src",)))
+        names = ("ovoc", "train_dst", "train_paste", "dev_dst", "dev_tag", "test_dst", "test_tag", "translate_dev")
+        idle = {f"--{dashed(name)}": getattr(s, name) for name in names}
+        idle["dst"] = any(corpus.dst for corpus in s.corpus_options.values())
+        idle["out_word_dropout"] = s.problem_options.out_word_dropout
+        refuse({f"a language model reads one text, as its source; remove {name}": x for name, x in idle.items()})
 
-    def measures(self, model: Any, hardware: Hardware, ranks: Ranks, settings: Settings) -> list[Measure]:
+    def eval_set(self, text: EvalText) -> EvalSet:
+        ids, file = self.voc.encode(text.lines[0]), text.classes
+        classes = token_classes(self.voc, ids, read_whole([text.files[0], file])[1], file) if file else {}
+        return EvalSet(text.name, text.lines, Batch.of(ids), classes=classes)
+
+    def measures(self, model: Any, hardware: Hardware, ranks: Ranks, settings: Settings) -> Measures:
         scorer = WindowScorer(model, hardware, ranks, settings.dev_batch_len, self.hp.spacing)
-        return [lambda run, part: scorer.summary(part.batch.sides[0], part.classes)]
+        return Measures(lambda run, part: scorer.summary(part.batch.sides[0], part.classes))
 
     def filters(self, usual: Filters) -> Filters:
         """No line is too long."""

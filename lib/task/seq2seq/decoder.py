@@ -38,7 +38,7 @@ class _Line:
         pieces = (
             [[*tag, *ids[start:end], EOS] for tag, ids in zip(tags, fields)] for start, end in pairwise(self.cuts)
         )
-        self.jobs = [Job(source, factors) for source, *factors in pieces]
+        self.jobs = [Job(source, factors, len(tags[0])) for source, *factors in pieces]
         self.found: list[list[Hypothesis]] = []
 
     @cached_property
@@ -112,10 +112,6 @@ class _Line:
         )
 
 
-def _past_tag(found: Hypothesis, length: int) -> Hypothesis:
-    return found._replace(focus=[max(0, place - length) for place in found.focus])
-
-
 class Decoder:
     """Takes tidy lines. A blank line stays blank. Errors count lines from `first`. All ranks make the same calls."""
 
@@ -155,7 +151,7 @@ class Decoder:
         results = self.engine.search(jobs)
         self.jobs_done += len(jobs)
         self.tokens_made += sum(len(found[0].ids) for found in results)
-        rest = iter([[_past_tag(x, len(tags[0])) for x in found] for found in results] if tags[0] else results)
+        rest = iter(results)
         for line in lines:
             line.found = [next(rest) for _ in line.jobs]
         return lines

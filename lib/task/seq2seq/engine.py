@@ -61,21 +61,17 @@ class TensorFlowEngine:
         search = self._with_terms if jobs[0].terms else self._usual
         is_guided = self.variety.sample or any(job.prefix or job.terms for job in jobs)
         is_compiled = self.hardware.compile == "step" and not is_guided
-        function = (
-            search.compiled
-            if is_compiled
-            else (search.guided if is_guided else search.function).get_concrete_function()
-        )
+        traced = search.guided if is_guided else search.function
+        function = search.compiled if is_compiled else traced.get_concrete_function()
 
         def run(index: Array) -> list[list[Hypothesis]]:
             batch = [jobs[place] for place in index]
             fields = zip(*([job.source, *job.factors] for job in batch))
-            ids, lengths = (
-                np.stack([_padded(rows, EOS) for rows in fields], 2),
-                np.array([len(j.source) for j in batch]),
-            )
-            inputs = (ids, lengths, _guide(batch)) if is_guided else (ids, lengths)
-            inputs = _in_few_shapes(ids, lengths, self.batch_size) if is_compiled else inputs
+            ids = np.stack([_padded(rows, EOS) for rows in fields], 2)
+            spans = np.array([(job.tag_length, len(job.source)) for job in batch])
+            if is_compiled:
+                ids, spans = _in_few_shapes(ids, spans, self.batch_size)
+            inputs = (ids, spans, _guide(batch)) if is_guided else (ids, spans)
             found = function(*tf.nest.map_structure(lambda x: tf.constant(x.astype(np.int32)), inputs))
             rows = [
                 Hypothesis(ids[:length], focus[:length], log_probs[:length], log_prob, score)
@@ -92,11 +88,11 @@ class TensorFlowEngine:
             return in_order(batches, self.ranks.share(run, batches, self.hardware.lanes))
 
 
-def _in_few_shapes(ids: Array, lengths: Array, batch_size: int) -> tuple[Array, Array]:
+def _in_few_shapes(ids: Array, spans: Array, batch_size: int) -> tuple[Array, Array]:
     """Each new shape costs seconds of compiling. The last sentence is repeated, so that nothing runs longer."""
     rows = min(batch_size, max(_FEWEST, power_of_two(len(ids)))) - len(ids)
     columns = max(_FEWEST, power_of_two(ids.shape[1])) - ids.shape[1]
-    return np.pad(ids, ((0, rows), (0, columns), (0, 0)), "edge"), np.pad(lengths, (0, rows), "edge")
+    return np.pad(ids, ((0, rows), (0, columns), (0, 0)), "edge"), np.pad(spans, ((0, rows), (0, 0)), "edge")
 
 
 def _guide(jobs: Sequence[Job]) -> Guide:

@@ -9,7 +9,7 @@ import numpy as np
 from ...data.batching import by_size
 from ...data.ragged import Array
 
-_TOKENS_PER_SENTENCE = 32  # A batch of longer sentences has fewer of them.
+TOKENS_PER_SENTENCE = 32  # A batch of longer sentences has fewer of them.
 _MAX_HYPOTHESES = 4096  # So has a batch with a very wide beam.
 
 
@@ -19,6 +19,7 @@ class Job:
 
     source: list[int]  # With EOS.
     factors: list[list[int]] = field(default_factory=list)  # Each as long as the source.
+    tag_length: int = 0  # The source starts with a corpus tag of so many tokens.
     key: int = 0  # Seed for sampling.
     prefix: list[int] = field(default_factory=list)
     terms: list[list[int]] = field(default_factory=list)
@@ -27,7 +28,7 @@ class Job:
 
 class Hypothesis(NamedTuple):
     ids: list[int]  # With EOS, unless the length limit cut it off.
-    focus: list[int]  # The source position that each token attended to most.
+    focus: list[int]  # The source position, after any tag, that each token attended to most.
     token_log_probs: list[float]
     log_prob: float
     score: float
@@ -42,7 +43,7 @@ def batches_of(jobs: Sequence[Job], batch_size: int, beam: int) -> list[Array]:
     """Places in `jobs`. The longest come first, so that lanes finish together and memory runs out at once."""
     sizes = np.array([len(job.source) for job in jobs], np.int64)
     count = max(1, min(batch_size, _MAX_HYPOTHESES // beam))
-    return by_size(sizes, count * _TOKENS_PER_SENTENCE, count, descending=True)
+    return by_size(sizes, count * TOKENS_PER_SENTENCE, count, descending=True)
 
 
 def in_order(batches: Sequence[Array], results: Sequence[list[list[Hypothesis]]]) -> list[list[Hypothesis]]:

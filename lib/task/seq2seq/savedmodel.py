@@ -21,7 +21,7 @@ def save(trained: Trained[ModelSpec], folder: Path, precision: str) -> None:
         ids = tf.pad(tf.stack(fields, 2), [[0, 0], [0, 1], [0, 0]], constant_values=EOS)
         lengths = tf.argmax(ids[:, :, 0] == EOS, 1, tf.int32) + 1
         ids = tf.where(ids[:, :, :1] == EOS, EOS, ids)
-        found = search.function(ids[:, : tf.reduce_max(lengths)], lengths)
+        found = search.function(ids[:, : tf.reduce_max(lengths)], tf.stack([0 * lengths, lengths], 1))
         length = tf.reduce_sum(tf.cast(found.ids != EOS, tf.int32), 1)
         ids, focus = (x[:, : tf.reduce_max(length) + 1] for x in (found.ids, found.focus))
         return {"ids": ids, "focus": focus, "length": length, "log_prob": found.log_prob, "score": found.score}

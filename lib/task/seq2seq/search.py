@@ -27,7 +27,7 @@ class Found(NamedTuple):
     """A row for each translation: `n_best` for each sentence, the best first."""
 
     ids: Any  # [rows, length], padded with EOS.
-    focus: Any  # [rows, length]: the source position that each token attended to most.
+    focus: Any  # [rows, length]: the source position, after any tag, that each token attended to most.
     token_log_probs: Any  # [rows, length]
     length: Any  # [rows], with EOS unless the limit cut it off; 0 where there are too few translations.
     log_prob: Any  # [rows]
@@ -58,8 +58,8 @@ class _Sentences(NamedTuple):
     """All are [sentences, ...], for those still being searched."""
 
     index: Any
-    is_word: Any  # [sentences, 1, source length]: 1 before the source's EOS.
-    is_real: Any  # The same with EOS.
+    is_word: Any  # [sentences, 1, source length]: 1 between any tag and EOS.
+    is_real: Any  # The same with both.
     least: Any  # [sentences, 1]: the fewest tokens in a translation.
     most: Any
     guide: Any
@@ -79,12 +79,12 @@ class BeamSearch:
     ) -> None:
         """`blank` marks the ids that show nothing. A translation needs at least one other.
 
-        Each function takes ids [sentences, length, `fields`], the second axis of which holds `lengths` tokens that
-        end in EOS. `guided` also takes a `Guide`, and XLA compiles `compiled` for each new shape.
+        Each function takes ids [sentences, length, `fields`], and spans [sentences, 2]: where each one's words start,
+        after any tag, and where it ends, after EOS. `guided` also takes a `Guide`. XLA compiles `compiled`.
         """
         self.model, self.settings, self.blank, self.precision = model, settings, blank, precision
         self.chooser, self.n_best = chooser or Likeliest(settings.beam_size), n_best
-        plain = [tf.TensorSpec([None, None, fields], tf.int32), tf.TensorSpec([None], tf.int32)]
+        plain = [tf.TensorSpec([None, None, fields], tf.int32), tf.TensorSpec([None, 2], tf.int32)]
         guide = Guide(*(tf.TensorSpec([None] * rank, tf.int32) for rank in (1, 2, 3)))
         self.function, self.guided = (
             tf.function(lambda *inputs: self._search(*inputs), input_signature=signature, autograph=False)
@@ -92,16 +92,19 @@ class BeamSearch:
         )
         self.compiled = tf.function(partial(self._search, is_fixed=True), jit_compile=True, autograph=False)
 
-    def _search(self, source: tf.Tensor, lengths: tf.Tensor, guide: Any = (), is_fixed: bool = False) -> Found:
+    def _search(self, source: tf.Tensor, spans: tf.Tensor, guide: Any = (), is_fixed: bool = False) -> Found:
         mode = Mode(self.model.weights.values(), self.precision, decoding=True)
         count, width = (source.shape if is_fixed else tf.unstack(tf.shape(source)))[:2]
-        beam, starts = self.chooser.beam, self.chooser.starts
+        beam, starts, (firsts, lengths) = self.chooser.beam, self.chooser.starts, tf.unstack(spans, axis=1)
         if is_fixed:
             room = 1 + (self.settings.max_len or 2 * source.shape[1] + 3)
             cache, past = self.model.start(_one_to_a_row(source, lengths, True), beam, mode, room - 1)
         else:
             cache, past = self.model.start(_one_to_a_row(source, lengths, False), starts, mode)
-        is_word, is_real = (tf.sequence_mask(n[:, None], width, tf.float32) for n in (lengths - 1, lengths))
+        is_tag, is_text, is_real = (
+            tf.sequence_mask(n[:, None], width, tf.float32) for n in (firsts, lengths - 1, lengths)
+        )
+        is_word = is_text - is_tag
         sentences = _Sentences(tf.range(count), is_word, is_real, *self._limits(lengths[:, None], guide), guide, cache)
         room = room if is_fixed else tf.maximum(tf.reduce_max(sentences.most), 0) + 1
         live = _Hypotheses(
@@ -126,6 +129,7 @@ class BeamSearch:
         length, log_prob, score = (tf.reshape(x, [-1]) for x in best[1:])
         ids, focus, bits = tf.unstack(tf.reshape(best.trail, [-1, room, 3]), axis=2)
         ids = tf.where(tf.sequence_mask(length, room), ids, EOS)
+        focus = tf.maximum(focus - tf.reshape(tf.tile(firsts[:, None], [1, self.n_best]), [-1, 1]), 0)
         return Found(ids, focus, tf.bitcast(bits, tf.float32), length, log_prob, score)
 
     def _limits(self, lengths: tf.Tensor, guide: Any) -> tuple[tf.Tensor, tf.Tensor]:

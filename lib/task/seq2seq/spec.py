@@ -10,14 +10,14 @@ from ...data.reading import Reading, tagged
 from ...data.selection import Filters, Selection
 from ...data.voc import Voc
 from ...distributed.ranks import Ranks
-from ...errors import UsageError, unknown
+from ...errors import UsageError, refuse, unknown
 from ...hardware import Hardware
 from ...plugins import user_class
+from ...settings.sources import require
 from ...settings.training import Settings
 from ...train.checkpoints import Arrays
 from ...train.evalset import LOSS_SCORES, EvalSet, encode_for_scoring
-from ...train.tickers.dev import Measure
-from ..spec import Spec
+from ..spec import EvalText, Measures, Spec
 from . import tf1
 from .hp import Hp
 
@@ -27,15 +27,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ModelSpec(Spec):
-    HP, ROLES, SCORES = Hp, ("source", "target"), LOSS_SCORES
+    HP, ROLES, SCORES, TRANSLATES = Hp, ("source", "target"), LOSS_SCORES, True
 
     hp: Hp
 
     def __post_init__(self) -> None:
         if self.factors and any(voc.kind != "word" for voc in (self.source, *self.factors)):
             raise UsageError("with --feat-vocs, they and --ivoc must be of --type word; split subwords beforehand")
-        if self.kind == "pointer_generator" and self.hp.r_drop:
-            raise UsageError("the pointer-generator has no R-Drop; remove hp r_drop")
+        has_own_subwords = self.target.kind not in ("word", "char") and self.source.tokens != self.target.tokens
+        if self.kind == "pointer_generator" and has_own_subwords:
+            raise UsageError("a pointer cannot copy between different subword vocabularies; make a joint one")
 
     @property
     def source(self) -> Voc:
@@ -59,8 +60,8 @@ class ModelSpec(Spec):
         tag = tag or (self.tags[0] if len(self.tags) == 1 else "")
         if not tag and tag not in self.tags:
             raise UsageError(f"all training text had a tag, so give --{flag}: one of {', '.join(self.tags)}")
-        if tag not in self.tags:
-            raise unknown(f"{flag} (no training corpus had it):", tag, filter(None, self.tags))
+        if tag not in (known := self.tags + self.older_tags):
+            raise unknown(f"{flag} (no training corpus had it):", tag, filter(None, known))
         return tagged(self.readings, tag)
 
     @property
@@ -82,20 +83,32 @@ class ModelSpec(Spec):
         ours = {"transformer": Transformer, "pointer_generator": PointerGenerator}
         return (ours.get(self.kind) or user_class(self.kind, Transformer, "Model"))(self, Scope(seed, prefix))
 
-    def eval_set(self, name: str, lines: list[list[str]], files: Sequence[str], tag: str, classes: str) -> EvalSet:
-        if classes:
-            raise UsageError("token classes are for language models; remove --dev-classes")
-        readings = self.readings_for(tag, "test-tag" if name.startswith("Test") else "dev-tag")
-        return EvalSet(name, lines, encode_for_scoring(lines, readings, files), tag=tag)
+    def check(self, s: Settings) -> None:
+        require(s, *(() if s.corpora else ("train_src",) if s.train_paste else ("train_src", "train_dst")))
+        refuse(
+            {
+                "give one --dev-dst for each --dev-src": len(s.dev_src) != len(s.dev_dst),
+                "give both --test-src and --test-dst": bool(s.test_src) != bool(s.test_dst),
+                "token classes are for language models; remove --dev-classes": s.dev_classes,
+            }
+        )
+        for tag in s.dev_tag or [""] * len(s.dev_src):
+            self.readings_for(tag, "dev-tag")
+        if s.test_src:
+            self.readings_for(s.test_tag, "test-tag")
 
-    def measures(self, model: Any, hardware: Hardware, ranks: Ranks, settings: Settings) -> list[Measure]:
+    def eval_set(self, text: EvalText) -> EvalSet:
+        batch = encode_for_scoring(text.lines, self.readings_for(text.tag), text.files)
+        return EvalSet(text.name, text.lines, batch, tag=text.tag)
+
+    def measures(self, model: Any, hardware: Hardware, ranks: Ranks, settings: Settings) -> Measures:
         from ...train.scoring import Scorer
         from .engine import TensorFlowEngine
         from .tickers import TranslationMeasure
 
         scorer = Scorer(model, hardware, ranks, settings.dev_batch_len)
         engine = TensorFlowEngine(model, self, hardware, Ranks() if settings.translate_on_master else ranks)
-        return [lambda run, part: scorer.summary(part.batch), TranslationMeasure(engine)]
+        return Measures(lambda run, part: scorer.summary(part.batch), TranslationMeasure(engine))
 
     def filters(self, usual: Filters) -> Filters:
         return usual

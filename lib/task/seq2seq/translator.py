@@ -11,7 +11,7 @@ from ... import hardware
 from ...data.ragged import Batch, Ragged
 from ...data.text import tidy_lines
 from ...distributed.ranks import Ranks
-from ...errors import UsageError
+from ...errors import UsageError, refuse
 from ...settings import schema
 from ...settings.schema import setting
 from ...train.evalset import MAX_SCORED_TOKENS, encode_for_scoring
@@ -58,9 +58,7 @@ class UseSettings(Variety, SearchSettings, ScoreSettings):
                 not is_ours and (self.ensemble or self.glossary or self.sample or self.n_best > 1)
             ),
         }
-        for message, is_made in mistakes.items():
-            if is_made:
-                raise UsageError(message)
+        refuse(mistakes)
 
 
 class Translator:
@@ -151,7 +149,7 @@ class Translator:
         machine, model = self._built
         from ...train.scoring import Scorer
 
-        return Scorer(model, machine, self._ranks, 32 * self._settings.batch_size)
+        return Scorer(model, machine, self._ranks, self._settings.batch_len)
 
 
 def check_prefixes(prefixes: Sequence[str], name: str, first: int = 1) -> None:

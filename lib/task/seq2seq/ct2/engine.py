@@ -97,6 +97,6 @@ class CTranslate2Engine:
         for job, limit, result in zip(jobs, limits, results):
             ids = (job.prefix + [self._ids[token] for token in result.hypotheses[0][len(job.prefix) :]])[:limit]
             rows = result.attention[0] if hp.replace else ()
-            focus = [int(np.argmax(row[: len(job.source) - 1] or [0])) for row in rows]
+            focus = [int(np.argmax(row[job.tag_length : len(job.source) - 1] or [0])) for row in rows]
             found.append(Hypothesis(ids, focus, [], np.nan, np.nan))
         return found

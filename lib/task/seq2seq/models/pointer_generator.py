@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from ....errors import UsageError
 from ....layers.basic import Dense
 from ....layers.mode import Mode
 from ....layers.model import Sides, labels_of
@@ -21,6 +22,10 @@ class PointerGenerator(Transformer):
     """
 
     def __init__(self, spec: ModelSpec, scope: Scope) -> None:
+        if spec.hp.r_drop:
+            raise UsageError("the pointer-generator has no R-Drop; remove hp r_drop")
+        if spec.kind != "pointer_generator" and not spec.hp.replace:
+            raise UsageError(f"{spec.kind} needs hp replace, or it would write _UNK_ for the symbols that it copies")
         super().__init__(spec, scope)
         self.gate = Dense(scope / "gate", 3 * self.hp.hid_size, 1, bias=True)
         self.as_target = spec.target.ids_of(spec.source)

@@ -1,0 +1,161 @@
+"""Times each command from launch to exit, on a small and a large input, beside the tool that one would else use."""
+
+import argparse
+import gzip
+import shutil
+import statistics
+import sys
+import time
+from dataclasses import dataclass
+from itertools import cycle, islice
+from pathlib import Path
+
+from common import DATA, MULTI30K, NMT, WORK, corpus_flags, generated_corpus, opennmt, run
+from decoding import base_model
+
+import tickmt
+
+HERE = WORK / "commands"
+SPM_TRAIN = """import sentencepiece, sys
+sentencepiece.SentencePieceTrainer.train(input=sys.argv[1], model_prefix=sys.argv[2], model_type="bpe",
+    vocab_size=8000, hard_vocab_limit=False, byte_fallback=True, minloglevel=2)"""
+SPM_ENCODE = """import sentencepiece, sys
+pieces = sentencepiece.SentencePieceProcessor(sys.argv[1])
+for path in sys.argv[2:]: pieces.encode(open(path).read().splitlines())"""
+CT2 = """import ctranslate2, sacrebleu, sentencepiece, sys
+job, folder, *paths = sys.argv[1:]
+pieces = sentencepiece.SentencePieceProcessor(folder + "/source.spm")
+model = ctranslate2.Translator(folder, inter_threads=2, intra_threads=1)
+texts = [open(path).read().splitlines() for path in paths]
+sides = [pieces.encode(text, out_type=str) for text in texts]
+if job == "score": model.score_batch(*sides, max_batch_size=64)
+else:
+    found = model.translate_batch(sides[0], beam_size=5, max_batch_size=64)
+    outputs = [pieces.decode(x.hypotheses[0]) for x in found]
+if job == "evaluate": [m().corpus_score(outputs, texts[1:]) for m in (sacrebleu.BLEU, sacrebleu.CHRF, sacrebleu.TER)]"""
+
+
+def report(name: str, ours: list, peer: str = "", theirs: list | None = None) -> None:
+    line = f"{name}: {run([*NMT, *ours]).seconds:.1f} s"
+    print(line + (f"; {peer}: {run(theirs).seconds:.1f} s" if theirs else ""), flush=True)
+
+
+def python(program: str, *arguments: object) -> list:
+    return [sys.executable, "-c", program, *arguments]
+
+
+def text_commands(pairs: int) -> None:
+    (source, target), voc = generated_corpus(pairs, 5, 45), HERE / "voc"
+    mkvoc = ["mkvoc", "--text", source, "--n-words", 8000, "--outvoc", voc]
+    build_vocab = [opennmt() / "onmt-build-vocab", "--size", 8000, "--save_vocab", HERE / "onmt", source]
+    report(f"mkvoc word, {pairs}", mkvoc, "onmt-build-vocab", build_vocab)
+    report(f"mkvoc bpe, {pairs}", [*mkvoc, "--type", "bpe"], "spm", python(SPM_TRAIN, source, HERE / "spm"))
+    prepare = [
+        "prepare",
+        "--train-src",
+        source,
+        "--train-dst",
+        target,
+        "--ivoc",
+        voc,
+        "--ovoc",
+        voc,
+        "--cache-dir",
+        HERE,
+    ]
+    report(f"prepare, {pairs}", prepare, "spm", python(SPM_ENCODE, HERE / "spm.model", source, target))
+
+
+def model_commands(folder: Path, count: int) -> None:
+    paths, texts = [HERE / "source", HERE / "target"], []
+    for path, side in zip(paths, ("en", "de")):
+        lines = gzip.decompress((DATA / f"multi30k/raw/train.{side}.gz").read_bytes()).decode().split("\n")
+        texts.append(list(islice(cycle(lines), count)))
+        path.write_text("\n".join(texts[-1]) + "\n")
+    both = ["--src", paths[0], "--dst", paths[1]]
+    translator = tickmt.Translator(folder)
+    for job, flags in (("translate", ["--input", paths[0]]), ("score", both), ("evaluate", both)):
+        report(
+            f"{job}, {count}", [job, "--folder", folder, *flags], "CT2", python(CT2, job, HERE / "small-ct2", *paths)
+        )
+        call, sides = getattr(translator, job), texts[: 1 if job == "translate" else 2]
+        call(*(side[:5] for side in sides))
+        started = time.monotonic()
+        call(*sides)
+        print(f"Translator.{job}, loaded, {count}: {time.monotonic() - started:.2f} s", flush=True)
+
+
+def folder_commands(size: str, folder: Path) -> None:
+    for kind, name in (("ctranslate2", "ct2"), ("savedmodel", "saved")):
+        report(
+            f"export {kind}, {size}",
+            ["export", "--folder", folder, "--format", kind, "--output", HERE / f"{size}-{name}"],
+        )
+    copy = shutil.copytree(folder, HERE / size)
+    for step in range(1, 4):
+        shutil.copy(copy / "checkpoint/model-latest.npz", copy / f"checkpoint/model-{step}000000.npz")
+    report(f"average of 3, {size}", ["average", "--folder", copy, "--last", 3, "--output", HERE / "mean.npz"])
+
+
+@dataclass
+class Overhead(tickmt.Ticker):
+    """Adds up the time that each update spends in the tickers that save and log, and waits for their writing."""
+
+    def on_started(self, run: tickmt.Run) -> None:
+        self.spent, self.marks = {}, []
+        for ticker in (ticker for ticker in run.tickers if ticker.key in ("Summary", "SaveLoad", "Progress")):
+            for hook in ("after_train_batch", "after_decisions", "on_record"):
+                setattr(ticker, hook, self.timed(getattr(ticker, hook)))
+
+    def timed(self, hook):
+        def call(run: tickmt.Run, *arguments: object) -> None:
+            started = time.monotonic()
+            hook(run, *arguments)
+            run.folder.checkpoints.wait()
+            self.spent[run.clock.step] = self.spent.get(run.clock.step, 0) + time.monotonic() - started
+
+        return call
+
+    def before_train_batch(self, run: tickmt.Run) -> None:
+        self.marks.append(time.monotonic())
+
+    def on_finished(self, run: tickmt.Run) -> None:
+        update = statistics.median(b - a for a, b in zip(self.marks, self.marks[1:]))
+        usual, saving = statistics.median(self.spent.values()), self.spent[run.clock.step]
+        share = usual / update + saving / min(2048 * update, 30 * 60)
+        print(f"update {update:.2f} s, logging {1000 * usual:.1f} ms, saving {saving:.2f} s: {share:.2%} of the time")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, required=True, help="a run trained on Multi30k's raw text")
+    args = parser.parse_args()
+    shutil.rmtree(HERE, ignore_errors=True)
+    HERE.mkdir(parents=True)
+    report("--help", ["train", "--help"], "onmt-main", [opennmt() / "onmt-main", "--help"])
+    report("doctor", ["doctor"])
+    for pairs in (1000, 200_000):
+        text_commands(pairs)
+    folder_commands("small", args.folder)
+    folder_commands("base", base_model()[0])
+    old = DATA / "original/tied"
+    files = ["--weights", old / "model.npz", "--ivoc", old / "src.voc", "--ovoc", old / "dst.voc"]
+    report("import", ["import", *files, "--hp", (old / "hp.txt").read_text(), "--folder", HERE / "imported"])
+    for count in (10, 5000):
+        model_commands(args.folder, count)
+    corpus = MULTI30K / "train.en", MULTI30K / "train.de"
+    for config, updates in (("multi30k", 12), ("base", 4)):
+        flags = ["--config", config, "--folder", HERE / f"run-{config}", *corpus_flags(*corpus)]
+        flags += [
+            "--num-batches",
+            updates,
+            "--params-summary-every-steps",
+            updates,
+            "--batch-len",
+            3600,
+            "--dev-split",
+            0,
+        ]
+        flags += ["--checkpoint-every-steps", updates, "--tickers", {"commands.Overhead": {}}]
+        output = run([*NMT, "train", *flags], PYTHONPATH=str(Path(__file__).parent)).output
+        print(config, next(line for line in output.splitlines() if "logging" in line))
