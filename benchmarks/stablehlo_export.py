@@ -15,6 +15,7 @@ import numpy as np
 from common import corpus_flags, generated_corpus
 
 import tickmt
+from tickmt.settings import schema
 from tickmt.settings.sources import parse_flags
 from tickmt.settings.training import Settings
 
@@ -96,7 +97,8 @@ if __name__ == "__main__":
     try:
         if not any(flag.startswith(("--train-src", "--train_src")) for flag in flags):
             flags = [*map(str, corpus_flags(*generated_corpus(1_000_000, 5, 45))), *flags]
-        settings = WORKLOAD | parse_flags(Settings, flags, "train", None) | {"compile": "step", "update_batches": 1}
+        given = parse_flags(Settings, flags, "train", None)
+        settings = schema.merge(WORKLOAD, given, {"compile": "step", "update_batches": 1})
         ticker = {"output": str(args.output), "count": args.updates, "check": args.check}
         args.output.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory() as folder:

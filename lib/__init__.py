@@ -1,6 +1,6 @@
 """A machine translation trainer. Importing it does not import TensorFlow."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 from .api import average, export, import_model, mkvoc, train_model
 from .errors import TickmtError, UsageError

@@ -119,6 +119,12 @@ def _keep_freed_memory() -> None:
         mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD, at its maximum
 
 
+def release_freed_memory() -> None:
+    """What the lanes have freed is of no use to other threads, so a copy of the weights would come on top of it."""
+    with suppress(OSError, AttributeError):
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
+
+
 def _keep_sums_private() -> None:
     """In a large model, Grappler's memory optimizer moves sums into variables that two lanes would then fight over.
 

@@ -49,7 +49,7 @@ def language_model(toy, folder):
 
 KINDS = {
     "pointer-generator": lambda toy, folder: {"model": "pointer_generator"},
-    "both ways": lambda toy, folder: {"models": BOTH_WAYS, "hp": {"r_drop": 1.0}},
+    "both ways": lambda toy, folder: {"models": BOTH_WAYS},
     "factors": factors,
     "corpora": corpora,
     "language model": language_model,

@@ -17,7 +17,8 @@ from tickmt.train.folder import RunFolder
 
 SOURCES, TARGETS = toy_pairs(30, 5)
 SMALL = {"hid_size": 16, "ff_size": 24, "num_heads": 2, "num_layers_enc": 2, "num_layers_dec": 2}
-SHIPPED = {name: read_yaml(path)["hp"] | SMALL for name, path in shipped_configs().items()}
+CONFIGS = {name: read_yaml(path) for name, path in shipped_configs().items()}
+SHIPPED = {name: x["hp"] | SMALL for name, x in CONFIGS.items() if "hp" in x and "model" not in x}
 MODELS = {name: hp for name, hp in SHIPPED.items() if list(SHIPPED.values()).index(hp) == list(SHIPPED).index(name)} | {
     "biases": SMALL | {"inp_emb_bias": True, "loss_bias": True, "normalize_out": True, "ffn_type": "gelu"},
     "narrow": SMALL | {"emb_size": 8, "dwwt": True, "rescale_emb": True, "inp_emb_bias": True, "res_steps": "nla"},

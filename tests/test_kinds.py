@@ -26,6 +26,7 @@ for settings in json.load(open(sys.argv[1])):
 def test_every_kind_trains_on_two_ranks_and_resumes_exactly(toy, tmp_path):
     """One launch trains them all, unbroken and in two parts. One rank with the same batches is the reference."""
     common = {"optimizer": "sgd", "learning_rate": 0.1, "update_batches": 2, "dev_split": 10, "precision": "float32"}
+    common["hp"] = {"dense_bias": False}  # A smaller graph, as tracing takes most of the time.
     kinds = {name: schema.merge(common, make(toy, tmp_path)) for name, make in KINDS.items()}
     legs = (("whole", 12), ("parts", 5), ("parts", 12))
     runs = [toy.settings(tmp_path / kind / leg, **kinds[kind], num_batches=n) for kind in kinds for leg, n in legs]

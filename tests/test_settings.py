@@ -100,7 +100,7 @@ def test_bad_configs_are_refused(tmp_path, config, message):
         (["--optimizer-opts", "{'beta': 1}"], "unknown optimizer option 'beta'"),
         (["--update-batches", "2", "--optimizer-opts", "{'sync_every_steps': 2}"], "not both"),
         (["--problem-opts", "{'x': 1}"], "unknown problem option"),
-        (["--model", "os.system"], "unknown model"),
+        (["--model", "transformr"], "unknown model"),
         (["--t2t-batches"], "had no effect"),
         (["--unk-num", "3"], "had no effect"),
         (["--decay-policy", "t2t_noam"], "needs --decay-steps"),

@@ -3,6 +3,7 @@
 from ..console import log
 from ..data.stream import Position
 from ..errors import UsageError
+from ..hardware import release_freed_memory
 from ..layers.weights import assign, values_of
 from ..settings.span import Clock
 from .checkpoints import Arrays, Snapshot, Start, check_fit, misfits
@@ -27,6 +28,7 @@ def take_snapshot(run: Run) -> Snapshot:
         "record": run.read_record(),
         "tickers": {key: state for key, state in tickers.items() if state},
     }
+    release_freed_memory()
     return Snapshot(values_of(run.step.weights), values_of(run.step.state), progress)
 
 
