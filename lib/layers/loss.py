@@ -9,6 +9,7 @@ from . import kernels
 from .mode import Mode
 
 _MIN_CHUNK = 128
+_LARGE_VOCABULARY = 1 << 14  # No chunk of its logits stays in the cache.
 Tensors = list[tf.Tensor]
 
 
@@ -55,7 +56,7 @@ class OutputLayer:
                 x_slope = tf.reshape(tf.matmul(slope, layer[0]), [-1, x.shape[1]])
                 return [x_slope, *rest], [tf.cast(term, tf.float32) for term in sums[: 1 + len(layer)]]
 
-            own, (loss, *shared) = _over_chunks(chunk, [x, *others]) if mode.fuse else chunk(slice(None))
+            own, (loss, *shared) = _over_chunks(chunk, [x, *others], self.size) if mode.fuse else chunk(slice(None))
 
             def gradient(upstream: tf.Tensor) -> Tensors:
                 pairs = zip(own + shared, variables)
@@ -77,10 +78,10 @@ def _logits(x: tf.Tensor, table: tf.Tensor, bias: tf.Tensor | None = None) -> tf
     return logits if bias is None else tf.nn.bias_add(logits, bias)
 
 
-def _over_chunks(chunk: Any, inputs: Tensors) -> tuple[Tensors, Tensors]:
+def _over_chunks(chunk: Any, inputs: Tensors, words: int) -> tuple[Tensors, Tensors]:
     """Small chunks stay in the cache, but each one adds to the table's whole gradient, which is as large
     as the logits of `width` tokens."""
-    size = max(_MIN_CHUNK, inputs[0].shape[1])
+    size = max(_MIN_CHUNK * (2 if words > _LARGE_VOCABULARY else 1), inputs[0].shape[1])
     count = (tf.shape(inputs[0])[0] + size - 1) // size
 
     def add(index: tf.Tensor, arrays: list[tf.TensorArray], sums: Tensors) -> Any:
