@@ -66,14 +66,13 @@ def text_commands(pairs: int) -> None:
     report(f"prepare, {pairs}", prepare, "spm", python(SPM_ENCODE, HERE / "spm.model", source, target))
 
 
-def model_commands(folder: Path, count: int) -> None:
+def model_commands(folder: Path, translator: tickmt.Translator, count: int) -> None:
     paths, texts = [HERE / "source", HERE / "target"], []
     for path, side in zip(paths, ("en", "de")):
         lines = gzip.decompress((DATA / f"multi30k/raw/train.{side}.gz").read_bytes()).decode().split("\n")
         texts.append(list(islice(cycle(lines), count)))
         path.write_text("\n".join(texts[-1]) + "\n")
     both = ["--src", paths[0], "--dst", paths[1]]
-    translator = tickmt.Translator(folder)
     for job, flags in (("translate", ["--input", paths[0]]), ("score", both), ("evaluate", both)):
         report(
             f"{job}, {count}", [job, "--folder", folder, *flags], "CT2", python(CT2, job, HERE / "small-ct2", *paths)
@@ -130,6 +129,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, required=True, help="a run trained on Multi30k's raw text")
     args = parser.parse_args()
+    translator = tickmt.Translator(args.folder)  # First, so that it sets TensorFlow's threads.
     shutil.rmtree(HERE, ignore_errors=True)
     HERE.mkdir(parents=True)
     report("--help", ["train", "--help"], "onmt-main", [opennmt() / "onmt-main", "--help"])
@@ -142,7 +142,7 @@ if __name__ == "__main__":
     files = ["--weights", old / "model.npz", "--ivoc", old / "src.voc", "--ovoc", old / "dst.voc"]
     report("import", ["import", *files, "--hp", (old / "hp.txt").read_text(), "--folder", HERE / "imported"])
     for count in (10, 5000):
-        model_commands(args.folder, count)
+        model_commands(args.folder, translator, count)
     corpus = MULTI30K / "train.en", MULTI30K / "train.de"
     for config, updates in (("multi30k", 12), ("base", 4)):
         flags = ["--config", config, "--folder", HERE / f"run-{config}", *corpus_flags(*corpus)]

@@ -32,7 +32,7 @@ def kinds() -> dict[str, dict]:
         "both directions": plain | {"models": {"forth": {}, "back": {"translation_mode": "dst2src"}}},
         "a factor": plain | {"train_src": FOLDER / "factored.en", "feat_vocs": FOLDER / "factor.voc"},
         "two corpora": {"config": "multi30k-fast", "corpora": corpora},
-        "language model": {"config": "lm", "train_src": GERMAN},
+        "language model": {"config": "lm", "train_src": GERMAN, "ovoc": ""},
         "R-Drop": plain | {"hp": {"r_drop": 1.25}},
         "plain": plain,
     }
@@ -42,7 +42,7 @@ def speed(settings: dict) -> tuple[float, float]:
     """Of the median update, which leaves out one-off compilations."""
     with tempfile.TemporaryDirectory() as folder:
         short = {"num_batches": WARM_UP + TIMED, "time_every_steps": 1, "dev_split": 0, "checkpoint_every_steps": 0}
-        tickmt.train_model(folder, **settings, **short, ivoc=VOC, ovoc=VOC, cache_dir=WORK / "cache")
+        tickmt.train_model(folder, **{"ivoc": VOC, "ovoc": VOC, "cache_dir": WORK / "cache"} | short | settings)
         return statistics.median(x["Time/tokens_per_second"] for x in logged(Path(folder))[WARM_UP:]), peak_mb()
 
 

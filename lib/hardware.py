@@ -1,6 +1,7 @@
 """Starts TensorFlow quietly, with the devices, threads and precision that suit the machine."""
 
 import ctypes
+import gc
 import os
 import re
 import subprocess
@@ -138,12 +139,23 @@ def _keep_sums_private() -> None:
     context()._config = config
 
 
+@contextmanager
+def _no_collecting() -> Iterator[None]:
+    """Importing TensorFlow makes many objects and next to no garbage."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 def _import_tensorflow() -> tuple[Any, list[Any]]:
     """TensorFlow and its GPUs. What it prints as it loads is shown only if something is wrong."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     is_fine = False
-    with tempfile.TemporaryFile() as chatter:
+    with tempfile.TemporaryFile() as chatter, _no_collecting():
         sys.stderr.flush()
         standard_error = os.dup(2)
         os.dup2(chatter.fileno(), 2)

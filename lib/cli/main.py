@@ -1,5 +1,6 @@
 """The `nmt` command: finds the subcommand, and turns how it ended into an exit status."""
 
+import gc
 import importlib
 import signal
 import sys
@@ -30,7 +31,9 @@ _GRACE_SECONDS = 3
 
 def main() -> NoReturn:
     sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    gc.freeze()  # Or Python would walk through all of TensorFlow's objects on its way out.
+    sys.exit(status)
 
 
 def run(argv: list[str]) -> int:

@@ -43,7 +43,7 @@ class LanguageModel:
     def score(self, lines: Iterable[str]) -> list[tuple[float, float]]:
         """Each line's natural-log probability with EOS: the sum, and the mean over its tokens."""
         text = self._voc.encode(tidy_lines(lines))
-        sums = np.add.reduceat(self._scorer.tokens(text)[0], text.bounds[:-1])
+        sums = np.add.reduceat(self._scorer.tokens(text, with_places=False)[0], text.bounds[:-1])
         return list(zip(sums.tolist(), (sums / text.lengths).tolist()))
 
     def evaluate(

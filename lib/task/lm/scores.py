@@ -43,12 +43,12 @@ class WindowScorer:
 
         self._scorer, self._spacing = Scorer(model, hardware, ranks, batch_len), spacing
 
-    def tokens(self, text: Ragged) -> Array:
-        """[2, tokens]: each one's log-probability, and how many others the model preferred."""
-        windows, parts = Windows.of(text, *self._spacing), [np.zeros((2, 0))]
+    def tokens(self, text: Ragged, with_places: bool = True) -> Array:
+        """As `Scorer.tokens`."""
+        windows, parts = Windows.of(text, *self._spacing), [np.zeros((1 + with_places, 0))]
         for start in range(0, len(windows), _WINDOWS):
             batch = windows.take(np.arange(start, min(start + _WINDOWS, len(windows))))
-            parts.append(self._scorer.tokens(batch)[:, batch.sides[-1].ids != CONTEXT])
+            parts.append(self._scorer.tokens(batch, with_places)[:, batch.sides[-1].ids != CONTEXT])
         return np.concatenate(parts, axis=1)
 
     def summary(self, text: Ragged, classes: Mapping[str, Array]) -> dict[str, float]:
