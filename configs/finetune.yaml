@@ -1,4 +1,5 @@
-# With --init-from: adapts a model to a few hundred or a few thousand pairs. The rate suits models up to base size.
+# With --init-from: adapts a model to a few hundred or a few thousand pairs.
+# It has been tried only on the Multi30k model; a larger one may want a lower rate.
 batch-maker: packed
 batch-len: 1000
 optimizer: adamw
