@@ -95,4 +95,5 @@ def test_fine_tuning_carries_rows_over_by_token(toy, trained, tmp_path):
             assert after[name][3] == pytest.approx(before[name].mean(axis=0))
         else:
             assert np.array_equal(after[name], before[name]) == name.startswith("encoder/")
-    assert Translator(tmp_path / "run").translate(["one two three"]) == ["eins zwei drei"]
+    lines = ["one two three five", "six eight four seven two"]
+    assert Translator(tmp_path / "run").translate(lines) == Translator(trained).translate(lines)

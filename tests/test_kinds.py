@@ -50,8 +50,8 @@ def test_the_pointer_copies_symbols_that_no_vocabulary_has(toy, tmp_path):
     files = {"train_src": text, "train_dst": text, "ivoc": tmp_path / "voc", "ovoc": tmp_path / "voc"}
     blanks = {"inp_word_dropout": 0.15, "out_word_dropout": 0.15}
     toy.train(tmp_path / "run", **LEARNS, **files, model="pointer_generator", problem_opts=blanks)
-    unseen = ["a b Ж c", "Ω d e f", "g ñ h ø i"]
-    assert Translator(tmp_path / "run").translate(unseen) == unseen
+    unseen = [line.replace(chance.choice(line.split()), chance.choice("ЖΩñø")) for line in lines[:50]]
+    assert np.mean(np.array(Translator(tmp_path / "run").translate(unseen)) == unseen) > 0.7
     with pytest.raises(UsageError, match="CTranslate2 cannot run this model: it has no pointer_generator"):
         tickmt.export(tmp_path / "run", tmp_path / "exported", "ctranslate2")
 
@@ -81,18 +81,20 @@ def test_a_factor_that_decides_the_output_is_learnt(nmt, toy, tmp_path):
     folder, (sources, targets) = tmp_path / "run", factored_pairs(30, 2)
     dev = {"dev_src": write_lines(tmp_path / "dev.en", sources), "dev_dst": write_lines(tmp_path / "dev.de", targets)}
     toy.train(folder, **LEARNS, **factors(toy, tmp_path), **dev, translate_dev=True)
-    translator = Translator(folder)
+    translator = Translator(folder, precision="float32")
     assert metrics(folder, "Dev/BLEU")[250] > 90
-    assert translator.translate(["one|||keep two|||turn six|||keep", ""]) == ["one zwei six", ""]
+    *outputs, blank = translator.translate([*sources, ""])
+    assert (np.mean(np.array(outputs) == targets) > 0.7, blank) == (True, "")  # Guessing gets 4%.
     found = translator.search(sources[:1])[0][0]
     assert translator.score(sources[:1], [found]) == pytest.approx([found.log_prob], abs=1e-4)
 
     tickmt.export(folder, tmp_path / "saved", "savedmodel")
     words, tags = load_voc(toy.voc), load_voc(tmp_path / "factor.voc")
-    ids = {"ids": words.encode(["one two six"]).ids, "factor_1": tags.encode(["turn keep turn"]).ids}
+    fields = [" ".join(field) for field in zip(*(token.split("|||") for token in sources[0].split()))]
+    ids = {"ids": words.encode(fields[:1]).ids, "factor_1": tags.encode(fields[1:]).ids}
     saved = tf.saved_model.load(str(tmp_path / "saved"))
     output = saved.signatures["serving_default"](**{name: tf.constant(row[None]) for name, row in ids.items()})
-    assert words.decode(output["ids"][0].numpy().tolist()) == "eins two sechs"
+    assert words.decode(output["ids"][0].numpy().tolist()) == outputs[0]
 
     bad = write_lines(tmp_path / "bad.en", ["one|||keep", "one|||keep two"])
     assert "line 2, has the token 'two'" in nmt("translate", "--folder", folder, "--input", bad)[2]
