@@ -199,9 +199,9 @@ class Attention:
         self, x: tf.Tensor, view: View, memory: Memory, sight: Sight, mode: Mode
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The output [tokens, width], and the attention's shares [rows, heads, queries, keys]."""
-        query = view.to_heads(self._rotate(self.query(x, mode), view, mode))
+        query = view.to_heads(self._rotate(self.query(x, mode), view, mode) * self.scale)
         multiply, softmax = (_multiply_small, _softmax_small) if mode.decoding else (tf.matmul, tf.nn.softmax)
-        scores = multiply(query, memory.key, transpose_b=True) * self.scale
+        scores = multiply(query, memory.key, transpose_b=True)
         shares = kept = softmax(scores if sight.bias is None else _add_constant(scores, sight.bias))
         if self.dropout.is_on(mode):
             kept = kernels.drop_elements(shares, sight.dropout_keys, self.dropout.salt, self.dropout.rate)

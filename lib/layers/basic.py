@@ -1,6 +1,7 @@
 """Layers that treat each token alone. Activations are [tokens, width]."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -16,8 +17,29 @@ class Dense:
         self.bias = scope.bias(outputs) if bias else None
 
     def __call__(self, x: tf.Tensor, mode: Mode) -> tf.Tensor:
-        x = tf.matmul(x, mode.cast(self.kernel))
-        return x if self.bias is None else tf.nn.bias_add(x, mode.cast(self.bias))
+        kernel, bias = mode.cast(self.kernel), None if self.bias is None else mode.cast(self.bias)
+        if mode.fuse and mode.dtype == tf.float32 and x.shape.rank == 2 and min(kernel.shape) >= 256:
+            x = _multiply(x, kernel) if max(kernel.shape) <= 512 else tf.matmul(x, kernel)
+            # The extra axis keeps the bias out of the product: oneDNN's fused kernel is the slower one at this size.
+            return x if bias is None else tf.squeeze(tf.nn.bias_add(tf.expand_dims(x, 0), bias), 0)
+        x = tf.matmul(x, kernel)
+        return x if bias is None else tf.nn.bias_add(x, bias)
+
+
+@tf.custom_gradient
+def _multiply(x: tf.Tensor, kernel: tf.Tensor) -> Any:
+    """Sums the kernel's gradient over up to eight slices of the tokens.
+
+    oneDNN does not block a float32 product whose result is this small, and all the tokens overflow its cache.
+    """
+
+    def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        count = tf.bitwise.bitwise_or(tf.shape(x)[0], 8)
+        count = tf.bitwise.bitwise_and(count, -count)  # The lowest bit that is set.
+        slices = (tf.reshape(y, [count, -1, size]) for y, size in zip((x, upstream), kernel.shape))
+        return tf.matmul(upstream, kernel, transpose_b=True), tf.reduce_sum(tf.matmul(*slices, transpose_a=True), 0)
+
+    return tf.matmul(x, kernel), gradient
 
 
 class Norm:
