@@ -10,8 +10,10 @@ from tickmt.data.packing import FewShapes, TightShapes, lay_out
 from tickmt.data.ragged import Batch, Ragged
 from tickmt.data.voc import EOS
 from tickmt.layers import attention, kernels
+from tickmt.layers.basic import Dense
 from tickmt.layers.loss import OutputLayer
 from tickmt.layers.mode import Mode
+from tickmt.layers.weights import Scope
 
 SIZE = 11
 SMALL = {"hid_size": 16, "num_layers": 2, "num_heads": 2, "label_smoothing": 0.1}
@@ -111,8 +113,54 @@ def test_fused_loss_equals_plain_cross_entropy(fuse):
 
 
 @pytest.mark.parametrize("fuse", [False, True])
+def test_an_all_but_impossible_label_keeps_its_gradient(fuse):
+    table, x = tf.Variable([[1.0], [-1.0]]), tf.constant([[200.0]])
+
+    @tf.function
+    def run():
+        loss = OutputLayer(table, None, 2).loss(
+            x, tf.constant([1]), tf.ones(1), 0.0, Mode([table], "float32", fuse=fuse)
+        )
+        return loss, tf.gradients(loss, x)[0]
+
+    loss, slope = run()
+    assert 80 < loss <= 400
+    np.testing.assert_allclose(slope, [[2.0]])
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+def test_bfloat16_keeps_the_small_gradient_of_labels_that_are_learnt(fuse):
+    """It is the difference of two large sums, which rounding them apart would lose."""
+    table, x, labels = tf.Variable([[3.0], [-3.0]]), tf.ones([256, 1]), tf.zeros(256, tf.int32)
+
+    @tf.function
+    def run():
+        mode = Mode([table], "bfloat16", fuse=fuse)
+        loss = OutputLayer(table, None, 2).loss(tf.cast(x, tf.bfloat16), labels, tf.ones(256), 0.0, mode)
+        return tf.gradients(loss, table)[0]
+
+    np.testing.assert_allclose(run(), np.array([[-256], [256]]) / (1 + np.exp(6)), rtol=0.01)
+
+
+@pytest.mark.parametrize("tokens", [64, 6, 7])
+def test_a_wide_dense_layer_equals_its_formula(tokens):
+    dense, x, upstream = Dense(Scope(0), 256, 320, bias=True), normal(tokens, 256), normal(tokens, 320)
+    dense.bias.assign(normal(320))
+
+    @tf.function
+    def run():
+        y = dense(x, Mode([dense.kernel, dense.bias], "float32", fuse=True))
+        return y, *tf.gradients(y, [x, dense.kernel, dense.bias], upstream)
+
+    kernel, a, b = dense.kernel.numpy(), x.numpy(), upstream.numpy()
+    for actual, expected in zip(run(), [a @ kernel + dense.bias.numpy(), b @ kernel.T, a.T @ b, b.sum(0)], strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("fuse", [False, True])
 def test_r_drop_equals_its_formula(fuse):
-    table, passes = tf.Variable(normal(SIZE, 8)), [normal(300, 8), normal(300, 8)]
+    width = 129  # Which sets the size of a chunk, and is odd.
+    table, passes = tf.Variable(normal(SIZE, width) / 4), [normal(300, width), normal(300, width)]
     labels, weights = tf.constant(CHANCE.integers(0, SIZE, 300), tf.int32), tf.abs(normal(300))
 
     @tf.function

@@ -8,7 +8,7 @@ from ..errors import UsageError
 from ..settings import schema
 from ..settings.schema import setting
 from ..settings.sources import require
-from ..task.cast import Cast
+from ..task.cast import holds_language_model
 from ..task.lm.language_model import LmSettings
 from ..task.loading import WeightsChoice
 from ..task.seq2seq.translator import UseSettings
@@ -25,7 +25,7 @@ def take_texts(given: dict[str, Any], ranks: Ranks) -> tuple[str, list[str]]:
     """Takes the folder and the files out of `given`, and refuses the flags that are for the other kind of model."""
     folder, texts = given.pop("folder", ""), Texts(given.pop("src", ""), given.pop("dst", ""))
     require(WeightsChoice(folder), "folder")
-    is_lm = ranks.on_master(lambda: not Cast.load(RunFolder(folder)).lead.spec.TRANSLATES)
+    is_lm = ranks.on_master(lambda: holds_language_model(RunFolder(folder)))
     require(texts, "src", *(() if is_lm else ("dst",)))
     strays = [name for name in given if name not in schema.fields(LmSettings if is_lm else UseSettings)]
     if strays := strays + ["dst"] * (is_lm and bool(texts.dst)):

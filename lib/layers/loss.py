@@ -1,7 +1,7 @@
 """The output layer and its losses, fused so that the logits of a whole batch never exist.
 
-A token's cross-entropy is the logarithm of its sum of exponentials, less a weighted sum of its logits. The second part
-is linear, so it comes straight from the table. The first has the softmax as its gradient, and needs no other pass.
+Passes over the logits are costly, so the gradient is kept close to the bare softmax. Tokens' weights scale the narrow
+activations instead, and what label smoothing gives to every word is linear, so it comes from the table's sum.
 """
 
 from collections.abc import Callable
@@ -13,16 +13,18 @@ from . import kernels
 from .mode import Mode
 
 _MIN_CHUNK = 128
+_LARGE_VOCABULARY = 1 << 14  # No chunk of its logits stays in the cache.
+_TINY = 1e-37  # Near the least normal float32.
 Tensors = list[tf.Tensor]
 
 
 class _Terms(NamedTuple):
-    """The part of a loss that is not linear in the logits. Its gradient for them is `scale` x `slope`."""
+    """A loss for each row. Its gradient for the logits is `scale` x `slope`."""
 
-    loss: Any
+    losses: Any  # [rows, 1]
     slope: Any  # [rows, vocabulary]
-    scale: Any  # [rows, 1]
-    others: Tensors  # The gradients for its other inputs.
+    scale: Any = 1.0
+    others: tuple[tf.Tensor, ...] = ()  # The gradients for its other inputs.
 
 
 class OutputLayer:
@@ -39,55 +41,46 @@ class OutputLayer:
         self, x: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor, smoothing: float, mode: Mode, bonus: Any = None
     ) -> tf.Tensor:
         """The cross-entropy. A `bonus` [tokens] is the logarithm of what is added to the right label's probability."""
-        linear, right, full = self._linear_part(x, labels, weights, smoothing, mode)
+        pulled = _pulled_in_place if mode.fuse else _pulled
 
-        def terms(logits: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor, margin: Any = None) -> _Terms:
-            shares, log_total = _softmax(logits, labels)
-            if margin is None:
-                return _Terms(tf.reduce_sum(weights * log_total), shares, weights, [])
-            odds = margin + log_total  # The label pulls on the logits only as far as they explain it.
-            relief = -full * weights * tf.sigmoid(odds)
-            loss = tf.reduce_sum(weights * (log_total - full * tf.nn.softplus(odds)))
-            return _Terms(loss, shares, weights + relief, [relief])
+        def terms(logits: tf.Tensor, labels: tf.Tensor, full: float, bonus: Any = None) -> _Terms:
+            shares, log_total, right = _softmax(logits, labels, mode)
+            if bonus is None:
+                return _Terms(log_total - full * right, pulled(shares, labels, full))
+            odds = bonus - (right - log_total)  # The label pulls on the logits only as far as they explain it.
+            pull = full * tf.sigmoid(-odds)
+            losses, scale = log_total - full * (right + tf.nn.softplus(odds)), 1 - full + pull
+            return _Terms(losses, pulled(shares, labels, pull / (scale + _TINY)), scale, (pull - full,))
 
-        inputs = [x] if bonus is None else [x, (bonus - right)[:, None]]
-        return self._fused(terms, inputs, [labels, weights[:, None]], mode) - linear
+        return self._fused(terms, [x], [] if bonus is None else [bonus[:, None]], labels, weights, smoothing, mode)
 
     def r_drop_loss(
         self, passes: Tensors, labels: tf.Tensor, weights: tf.Tensor, smoothing: float, strength: float, mode: Mode
     ) -> tf.Tensor:
         """Half of: two passes' cross-entropies, plus `strength` times the KL divergences between them."""
-        mean = tf.add_n([tf.cast(x, tf.float32) for x in passes]) / 2
-        linear = self._linear_part(mean, labels, weights, smoothing, mode)[0]
         divergence = kernels.compiled(_divergence) if mode.fuse else _divergence
 
-        def terms(logits: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor) -> _Terms:
-            shares, log_total = _softmax(logits, tf.reshape(labels, [-1]))
-            penalty, slope = divergence(logits, shares, tf.constant(strength))
-            weights = tf.reshape(weights, [-1, 1])
-            return _Terms(tf.reduce_sum(weights * (log_total + penalty)), slope, weights, [])
+        def terms(logits: tf.Tensor, labels: tf.Tensor, full: float) -> _Terms:
+            shares, log_total, right = _softmax(logits, labels, mode)
+            penalty, slope = divergence(logits, shares, labels, tf.constant(full), tf.constant(strength))
+            return _Terms(log_total - full * right + penalty, slope)
 
-        constants = [tf.stack([x, x], 1) for x in (labels, weights / 2)]
-        return self._fused(terms, [tf.concat(passes, 1)], constants, mode) - linear
+        return self._fused(terms, passes, [], labels, weights / 2, smoothing, mode)
 
-    def _linear_part(
-        self, x: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor, smoothing: float, mode: Mode
-    ) -> tuple[tf.Tensor, tf.Tensor, float]:
-        """The logits' sum under the smoothed labels; the right labels' logits; and their weight beyond any label's."""
-        x, (table, *bias) = tf.cast(x, tf.float32), self._weights(mode.exact)
-        wrong = smoothing / (self.size - 1)
-        right, every = tf.reduce_sum(x * tf.gather(table, labels), 1), tf.reduce_sum(x * tf.reduce_sum(table, 0), 1)
-        if bias:
-            right, every = right + tf.gather(bias[0], labels), every + tf.reduce_sum(bias[0])
-        full = 1 - smoothing - wrong
-        return tf.reduce_sum(weights * (full * right + wrong * every)), right, full
-
-    def _fused(self, formula: Callable[..., _Terms], inputs: Tensors, constants: Tensors, mode: Mode) -> tf.Tensor:
-        """The loss of `formula(logits, *constants, *inputs[1:])`.
-
-        `inputs[0]` may hold several passes side by side, whose logits then alternate.
-        """
-        count = len(inputs)
+    def _fused(
+        self,
+        formula: Callable[..., _Terms],
+        passes: Tensors,
+        others: Tensors,
+        labels: tf.Tensor,
+        weights: tf.Tensor,
+        smoothing: float,
+        mode: Mode,
+    ) -> tf.Tensor:
+        """`formula(logits, labels, the label's share beyond any word's, *others)` gets the passes' rows in turns."""
+        wrong, count = smoothing / (self.size - 1), 1 + len(others)
+        x = tf.reshape(tf.stack(passes, 1), [-1, passes[0].shape[1]])
+        labels, weights = (tf.reshape(tf.stack([y] * len(passes), 1), [-1, 1]) for y in (labels, weights))
 
         @tf.custom_gradient
         def fused(*variables: tf.Tensor) -> Any:
@@ -95,15 +88,16 @@ class OutputLayer:
 
             def chunk(part: slice) -> tuple[Tensors, Tensors]:
                 """The gradients of the inputs, and the sums: the loss, then the layer's gradients."""
-                rows = tf.reshape(x[part], [-1, layer[0].shape[1]])
-                terms = formula(_logits(rows, *layer), *(values[part] for values in [*constants, *others]))
-                slope, scale = tf.cast(terms.slope, x.dtype), tf.cast(terms.scale, x.dtype)
-                sums = [terms.loss, tf.matmul(slope, scale * rows, transpose_a=True)]
+                rows, ids, weight = x[part], labels[part], weights[part]
+                terms = formula(_logits(rows, *layer), ids, 1 - smoothing - wrong, *(other[part] for other in others))
+                slope, scale = (tf.cast(y, x.dtype) for y in (terms.slope, weight * terms.scale))
+                sums = [tf.reduce_sum(weight * terms.losses), tf.matmul(slope, scale * rows, transpose_a=True)]
                 sums += [tf.matmul(scale, slope, transpose_a=True)[0] for _ in layer[1:]]
-                x_slope = tf.reshape(scale * tf.matmul(slope, layer[0]), [-1, x.shape[1]])
-                return [x_slope, *terms.others], [tf.cast(term, tf.float32) for term in sums]
+                own = [scale * tf.matmul(slope, layer[0]), *(weight * other for other in terms.others)]
+                return own, [tf.cast(term, tf.float32) for term in sums]
 
-            own, (loss, *shared) = _over_chunks(chunk, [x, *others]) if mode.fuse else chunk(slice(None))
+            size = len(passes) * _chunk_size(*layer[0].shape)
+            own, (loss, *shared) = _over_chunks(chunk, [x, *others], size) if mode.fuse else chunk(slice(None))
 
             def gradient(upstream: tf.Tensor) -> Tensors:
                 pairs = zip(own + shared, variables)
@@ -111,7 +105,8 @@ class OutputLayer:
 
             return tf.ensure_shape(loss, []), gradient
 
-        return fused(*inputs, *self._weights(mode.cast))
+        every = _logits(tf.cast(x, tf.float32), *(tf.reduce_sum(y, 0, True) for y in self._weights(mode.exact)))
+        return fused(x, *others, *self._weights(mode.cast)) - wrong * tf.reduce_sum(weights * every)
 
     def _weights(self, read: Callable[[tf.Variable], tf.Tensor]) -> Tensors:
         table = read(self.table)
@@ -125,10 +120,13 @@ def _logits(x: tf.Tensor, table: tf.Tensor, bias: tf.Tensor | None = None) -> tf
     return tf.cast(logits if bias is None else tf.nn.bias_add(logits, bias), tf.float32)
 
 
-def _over_chunks(chunk: Any, inputs: Tensors) -> tuple[Tensors, Tensors]:
+def _chunk_size(words: int, width: int) -> int:
     """Small chunks stay in the cache, but each one adds to the table's whole gradient, which is as large
     as the logits of `width` tokens."""
-    size = max(_MIN_CHUNK, inputs[0].shape[1])
+    return max(_MIN_CHUNK * (2 if words > _LARGE_VOCABULARY else 1), width)
+
+
+def _over_chunks(chunk: Any, inputs: Tensors, size: int) -> tuple[Tensors, Tensors]:
     count = (tf.shape(inputs[0])[0] + size - 1) // size
 
     def add(index: tf.Tensor, arrays: list[tf.TensorArray], sums: Tensors) -> Any:
@@ -143,18 +141,39 @@ def _over_chunks(chunk: Any, inputs: Tensors) -> tuple[Tensors, Tensors]:
     return [array.concat() for array in arrays], sums
 
 
-def _softmax(logits: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The probabilities, and the logarithm of each row's sum of exponentials, which any one of them gives away.
+def _softmax(logits: tf.Tensor, labels: tf.Tensor, mode: Mode) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """The probabilities, the logarithm of each row's sum of exponentials, and the labels' logits.
 
-    The label's is used, so a token's reported loss stops at 85. The gradient does not depend on that.
+    oneDNN's softmax takes a third of the time of XLA's, but keeps its sum to itself. The label's probability gives
+    that away down to `_TINY`, so there a token's reported loss stops at 85. The gradient is exact beyond that.
     """
-    shares = tf.nn.softmax(logits)
-    logit, share = (tf.gather(x, labels[:, None], batch_dims=1) for x in (logits, shares))
-    return shares, logit - tf.math.log(share + 1e-37)
+    right = tf.gather(logits, labels, batch_dims=1)
+    if not mode.fuse:
+        log_total = tf.reduce_logsumexp(logits, 1, keepdims=True)
+        return tf.exp(logits - log_total), log_total, right
+    with tf.control_dependencies([right]):  # Each buffer's last reader can overwrite it.
+        shares = tf.nn.softmax(logits)
+    log_total = right - tf.math.log(tf.gather(shares, labels, batch_dims=1) + _TINY)
+    with tf.control_dependencies([log_total]):
+        return tf.identity(shares), log_total, right
 
 
-def _divergence(logits: tf.Tensor, shares: tf.Tensor, strength: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """For each row of a pair: its part of the two KL divergences, and the shares plus the gradient of both.
+def _pulled(slope: tf.Tensor, labels: tf.Tensor, pull: Any) -> tf.Tensor:
+    """Less `pull` at each row's label. That cancels most of the slope, so it must precede any rounding to 16 bits."""
+    return slope - tf.where(labels == tf.range(tf.shape(slope)[1]), pull, 0.0)
+
+
+def _pulled_in_place(slope: tf.Tensor, labels: tf.Tensor, pull: Any) -> tf.Tensor:
+    """The same outside XLA, with no pass over the slope, which it overwrites. TensorFlow's scatters would copy it."""
+    places = tf.range(0, tf.size(slope), tf.shape(slope)[1]) + labels[:, 0]
+    pull = tf.broadcast_to(pull, tf.shape(labels))[:, 0]
+    return tf.reshape(tf.raw_ops.InplaceSub(x=tf.reshape(slope, [-1]), i=places, v=pull), tf.shape(slope))
+
+
+def _divergence(
+    logits: tf.Tensor, shares: tf.Tensor, labels: tf.Tensor, pull: tf.Tensor, strength: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """For each row of a pair: its part of the two KL divergences, and the slope of both with its cross-entropy.
 
     The divergences add up to the sum of (p - q) x (the difference of the logits).
     """
@@ -163,4 +182,4 @@ def _divergence(logits: tf.Tensor, shares: tf.Tensor, strength: tf.Tensor) -> tu
     lead, surplus = logits[:, 0] - logits[:, 1], shares[:, :1] - shares[:, 1:]
     mean_lead = tf.linalg.matvec(shares, lead)[..., None]
     slope = shares + signed * (shares * (lead[:, None] - mean_lead) + surplus)
-    return tf.reshape(signed * mean_lead, [-1, 1]), tf.reshape(slope, shape)
+    return tf.reshape(signed * mean_lead, [-1, 1]), _pulled(tf.reshape(slope, shape), labels, pull)

@@ -32,6 +32,12 @@ def forerunner(folder: str, init_from: str) -> RunFolder | None:
     return own if folder and own.checkpoints.steps() else RunFolder(init_from) if init_from else None
 
 
+def holds_language_model(folder: RunFolder) -> bool:
+    """Quicker than `Cast.load`, which parses the vocabularies."""
+    models = model_options(folder.read_config()[0]).values()
+    return not all(model_kind(options.class_).spec.TRANSLATES for options in models)
+
+
 def factor_roles(count: int) -> list[str]:
     return [f"factor-{number}" for number in range(1, count + 1)]
 

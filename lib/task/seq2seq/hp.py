@@ -1,7 +1,7 @@
 """A translation model's hyperparameters, and those of its search. Checking them needs no TensorFlow."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from ...settings.model import ModelHp
 from ...settings.schema import setting
@@ -21,6 +21,11 @@ class SearchSettings:
     max_len: int | None = setting(None, "The most output tokens, if not 2 x source + 3.", least=1)
     min_len: int | None = setting(None, "The fewest, with EOS, if not source / 4 - 1.")
     replace: bool = setting(False, "Put the most attended source word in the place of _UNK_.")
+
+    def length_limits(self, source: Any) -> tuple[Any, Any]:
+        """The fewest and the most output tokens, for a source's length or a tensor of lengths."""
+        least = source // 4 - 1 if self.min_len is None else 0 * source + self.min_len
+        return least, 2 * source + 3 if self.max_len is None else 0 * source + self.max_len
 
 
 @dataclass(frozen=True)

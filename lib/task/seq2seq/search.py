@@ -97,7 +97,7 @@ class BeamSearch:
         count, width = (source.shape if is_fixed else tf.unstack(tf.shape(source)))[:2]
         beam, starts, (firsts, lengths) = self.chooser.beam, self.chooser.starts, tf.unstack(spans, axis=1)
         if is_fixed:
-            room = 1 + (self.settings.max_len or 2 * source.shape[1] + 3)
+            room = 1 + self.settings.length_limits(source.shape[1])[1]
             cache, past = self.model.start(_one_to_a_row(source, lengths, True), beam, mode, room - 1)
         else:
             cache, past = self.model.start(_one_to_a_row(source, lengths, False), starts, mode)
@@ -133,9 +133,7 @@ class BeamSearch:
         return Found(ids, focus, tf.bitcast(bits, tf.float32), length, log_prob, score)
 
     def _limits(self, lengths: tf.Tensor, guide: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        s = self.settings
-        least = lengths // 4 - 1 if s.min_len is None else tf.fill(tf.shape(lengths), s.min_len)
-        most = 2 * lengths + 3 if s.max_len is None else tf.fill(tf.shape(lengths), s.max_len)
+        least, most = self.settings.length_limits(lengths)
         if guide:  # Room for the prefix, and for a false start on every term.
             prefix, terms = (tf.cast(ids != ABSENT, tf.int32) for ids in (guide.prefix, guide.terms))
             most += (tf.reduce_sum(prefix, 1) + 2 * tf.reduce_sum(terms, [1, 2]))[:, None]

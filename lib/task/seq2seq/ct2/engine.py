@@ -77,8 +77,8 @@ class CTranslate2Engine:
 
     def _translate(self, jobs: list[Job], **options: Any) -> list[Hypothesis]:
         hp, size = self.spec.hp, len(self._target)
-        limits = [min((hp.max_len or 2 * len(job.source) + 3) + len(job.prefix), self._positions) for job in jobs]
-        least = min(len(job.source) for job in jobs) // 4 - 1 if hp.min_len is None else hp.min_len
+        limits = [min(hp.length_limits(len(job.source))[1] + len(job.prefix), self._positions) for job in jobs]
+        least = hp.length_limits(min(len(job.source) for job in jobs))[0]
         prefixes = [[self._target[index if index < size else UNK] for index in job.prefix] for job in jobs]
         results = self._translator.translate_batch(
             [[self._source[index] for index in job.source[:-1]] for job in jobs],
