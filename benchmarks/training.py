@@ -103,11 +103,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", nargs="?", default="tiny", choices=WORKLOADS)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--precision", default="auto", help="ours; the peer has only float32 on a CPU")
+    parser.add_argument("--precision", nargs="+", default=["auto"], help="ours; the peer has only float32 on a CPU")
     parser.add_argument(
         "--peer", nargs="+", default=["onednn"], choices=PEER_SETTINGS, help="give several to find its best"
     )
     args = parser.parse_args()
     work = WORKLOADS[args.workload]
     peers = {f"OpenNMT-tf ({name})": partial(theirs, work, name) for name in args.peer}
-    compare({"tickmt": partial(ours, work, args.precision)} | peers, args.rounds)
+    compare({f"tickmt ({name})": partial(ours, work, name) for name in args.precision} | peers, args.rounds)

@@ -26,9 +26,9 @@ learning-rate: 0.008
 decay-policy: warmup_linear
 decay-steps: 8%
 moving-average: 10%
-epochs: 40
+epochs: 48
 score-dev-every: 1 epoch
 translate-dev: true
-translate-dev-every: 5 epochs
+translate-dev-every: 25%
 checkpoint-every-steps: 1 epoch
 keep-checkpoints-max: 3

@@ -142,6 +142,44 @@ def test_bfloat16_keeps_the_small_gradient_of_labels_that_are_learnt(fuse):
     np.testing.assert_allclose(run(), np.array([[-256], [256]]) / (1 + np.exp(6)), rtol=0.01)
 
 
+def assert_close_in_bfloat16(actual, expected):
+    for a, b in zip(actual, expected, strict=True):
+        assert np.linalg.norm(np.float32(a) - b) < 0.01 * np.linalg.norm(b)
+
+
+@pytest.mark.parametrize("r_drop", [0, 1.25])
+def test_the_fused_loss_in_bfloat16_is_close_to_float32_for_many_words(r_drop):
+    """A sum that is kept in 16 bits would stop growing after a few hundred of them."""
+    words, table = 5000, tf.Variable(normal(5000, 16) / 4)
+    passes, labels = [normal(300, 16), normal(300, 16)], tf.constant(CHANCE.integers(0, words, 300), tf.int32)
+
+    @tf.function
+    def run(precision, fuse):
+        layer, mode = OutputLayer(table, None, words), Mode([table], precision, fuse=fuse)
+        both, given = [tf.cast(x, precision) for x in passes], (labels, tf.ones(300), 0.1)
+        loss = layer.r_drop_loss(both, *given, r_drop, mode) if r_drop else layer.loss(both[0], *given, mode)
+        return loss, *tf.gradients(loss, [passes[0], table])
+
+    assert_close_in_bfloat16(run("bfloat16", True), run("float32", False))
+
+
+@pytest.mark.parametrize("relu", [False, True])
+def test_a_dense_layer_in_bfloat16_equals_its_formula(relu):
+    dense = Dense(Scope(0), 16, 24, bias=True, relu=relu)
+    x, upstream, bias = (tf.cast(y, tf.bfloat16) for y in (normal(700, 16), normal(700, 24), normal(24)))
+    dense.bias.assign(tf.cast(bias, tf.float32))
+
+    @tf.function
+    def run():
+        y = dense(x, Mode([dense.kernel, dense.bias], "bfloat16", fuse=True))
+        return y, *tf.gradients(y, [x, dense.kernel, dense.bias], upstream)
+
+    a, b, kernel = np.float32(x), np.float32(upstream), np.float32(tf.cast(dense.kernel, tf.bfloat16))
+    y = a @ kernel + dense.bias.numpy()
+    y, b = (y * (y > 0), b * (np.float32(run()[0]) > 0)) if relu else (y, b)
+    assert_close_in_bfloat16(run(), [y, b @ kernel.T, a.T @ b, b.sum(0)])
+
+
 @pytest.mark.parametrize("tokens", [64, 6, 7])
 def test_a_wide_dense_layer_equals_its_formula(tokens):
     dense, x, upstream = Dense(Scope(0), 256, 320, bias=True), normal(tokens, 256), normal(tokens, 320)
@@ -224,6 +262,9 @@ KERNELS = {
     kernels.layer_norm: (plain_norm, [normal(5, 8), normal(8), normal(8)], []),
     kernels.swiglu: (lambda a, b: tf.nn.silu(a) * b, [normal(5, 8), normal(5, 8)], []),
     kernels.rotate: (plain_rotation, [normal(5, 8)], [tf.concat([tf.sin(ANGLES), tf.cos(ANGLES)], 1)]),
+    kernels.swish: (tf.nn.silu, [normal(5, 8)], []),
+    kernels.gelu: (lambda x: x * (1 + tf.math.erf(x / 2**0.5)) / 2, [normal(5, 8)], []),
+    kernels.dropout: (lambda x: x * kernels.dropout(tf.ones([5, 8]), *DROP), [normal(5, 8)], DROP),
     kernels.dropout_add: (
         lambda x, y: x * kernels.dropout(tf.ones([5, 8]), *DROP) + y,
         [normal(5, 8), normal(5, 8)],

@@ -12,18 +12,45 @@ from .weights import Scope
 
 
 class Dense:
-    def __init__(self, scope: Scope, inputs: int, outputs: int, bias: bool) -> None:
-        self.kernel = scope.kernel(inputs, outputs)
+    def __init__(self, scope: Scope, inputs: int, outputs: int, bias: bool, relu: bool = False) -> None:
+        self.kernel, self.relu = scope.kernel(inputs, outputs), relu
         self.bias = scope.bias(outputs) if bias else None
 
     def __call__(self, x: tf.Tensor, mode: Mode) -> tf.Tensor:
         kernel, bias = mode.cast(self.kernel), None if self.bias is None else mode.cast(self.bias)
-        if mode.fuse and mode.dtype == tf.float32 and x.shape.rank == 2 and min(kernel.shape) >= 256:
+        is_tuned = mode.fuse and x.shape.rank == 2
+        if is_tuned and mode.dtype == tf.bfloat16 and bias is not None:
+            return _affine_bfloat16(x, kernel, bias, self.relu)
+        if is_tuned and mode.dtype == tf.float32 and min(kernel.shape) >= 256:
             x = _multiply(x, kernel) if max(kernel.shape) <= 512 else tf.matmul(x, kernel)
             # The extra axis keeps the bias out of the product: oneDNN's fused kernel is the slower one at this size.
-            return x if bias is None else tf.squeeze(tf.nn.bias_add(tf.expand_dims(x, 0), bias), 0)
-        x = tf.matmul(x, kernel)
-        return x if bias is None else tf.nn.bias_add(x, bias)
+            x = x if bias is None else tf.squeeze(tf.nn.bias_add(tf.expand_dims(x, 0), bias), 0)
+            return tf.nn.relu(x) if self.relu else x
+        return _affine(x, kernel, bias, self.relu)
+
+
+def _affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None, relu: bool) -> tf.Tensor:
+    x = tf.matmul(x, kernel)
+    x = x if bias is None else tf.nn.bias_add(x, bias)
+    return tf.nn.relu(x) if relu else x
+
+
+def _affine_bfloat16(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, relu: bool) -> tf.Tensor:
+    """TensorFlow's own gradients for a bias and for ReLU take three to five times as long in bfloat16."""
+
+    @tf.custom_gradient
+    def affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> Any:
+        y = _affine(x, kernel, bias, relu)
+
+        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            slope = tf.convert_to_tensor(upstream)
+            slope = tf.ensure_shape(kernels.compiled(kernels.relu_gradient)(slope, y) if relu else slope, y.shape)
+            total = tf.ones([1, tf.shape(slope)[0]], slope.dtype) @ slope
+            return tf.matmul(slope, kernel, transpose_b=True), tf.matmul(x, slope, transpose_a=True), total[0]
+
+        return y, gradient
+
+    return affine(x, kernel, bias)
 
 
 @tf.custom_gradient
@@ -71,7 +98,7 @@ class Dropout:
 
 class FeedForward:
     def __init__(self, scope: Scope, width: int, inner: int, kind: str, bias: bool, dropout: float) -> None:
-        self.expand = Dense(scope / "expand", width, inner, bias)
+        self.expand = Dense(scope / "expand", width, inner, bias, relu=kind == "conv_relu")
         self.gate = Dense(scope / "gate", width, inner, bias) if kind == "swiglu" else None
         self.activation = {"swish": kernels.swish, "gelu": kernels.gelu}.get(kind)
         self.dropout = Dropout(scope / "inner", dropout)
@@ -81,8 +108,8 @@ class FeedForward:
         inner = self.expand(x, mode)
         if self.gate:
             inner = mode.run(kernels.swiglu, self.gate(x, mode), inner)
-        else:
-            inner = mode.run(self.activation, inner) if self.activation else tf.nn.relu(inner)
+        elif self.activation:
+            inner = mode.run(self.activation, inner)
         return self.output(self.dropout(inner, keys, mode), mode)
 
 

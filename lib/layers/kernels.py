@@ -35,6 +35,17 @@ def compiled(formula: Formula) -> Formula:
 
 
 @cache
+def _widened(formula: Formula) -> Formula:
+    """`formula` in float32. In 16 bits, XLA on a CPU rounds after every operation, which doubles the time."""
+
+    def widened(*tensors: tf.Tensor) -> tf.Tensor:
+        wide = (tf.cast(x, tf.float32) if x.dtype.is_floating else x for x in tensors)
+        return tf.cast(formula(*wide), tensors[0].dtype)
+
+    return widened
+
+
+@cache
 def _backward(formula: Formula) -> Formula:
     def backward(upstream: tf.Tensor, inputs: list[tf.Tensor], constants: list[tf.Tensor]) -> Any:
         with tf.GradientTape() as tape:
@@ -51,10 +62,14 @@ def fused(formula: Formula, inputs: list[tf.Tensor], constants: list[tf.Tensor])
     @tf.custom_gradient
     def call(*inputs: tf.Tensor) -> Any:
         def gradient(upstream: tf.Tensor) -> list[tf.Tensor]:
-            results = _backward(formula)(tf.convert_to_tensor(upstream), list(inputs), constants)
+            upstream = tf.convert_to_tensor(upstream)
+            if formula in (dropout, dropout_add):  # Dropout is its own gradient, so all share one compiled kernel.
+                results = [compiled(_widened(dropout))(upstream, *constants), upstream]
+            else:
+                results = _backward(_widened(formula))(upstream, list(inputs), constants)
             return [tf.ensure_shape(result, x.shape) for result, x in zip(results, inputs)]
 
-        return tf.ensure_shape(compiled(formula)(*inputs, *constants), inputs[0].shape), gradient
+        return tf.ensure_shape(compiled(_widened(formula))(*inputs, *constants), inputs[0].shape), gradient
 
     return call(*inputs)
 
@@ -101,6 +116,10 @@ def layer_norm(x: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor, epsilon: float =
 def layer_norm_with(epsilon: float) -> Formula:
     """One formula for each epsilon, so that all layers share its compiled kernel."""
     return lambda x, scale, bias: layer_norm(x, scale, bias, epsilon)
+
+
+def relu_gradient(upstream: tf.Tensor, output: tf.Tensor) -> tf.Tensor:
+    return tf.where(output > 0, upstream, tf.zeros_like(upstream))
 
 
 def swish(x: tf.Tensor) -> tf.Tensor:

@@ -35,7 +35,7 @@ class OutputLayer:
 
     def logits(self, x: tf.Tensor, mode: Mode) -> tf.Tensor:
         """Float32 [tokens, vocabulary]."""
-        return _logits(x, *self._weights(mode.cast))
+        return tf.cast(_logits(x, *self._weights(mode.cast)), tf.float32)
 
     def loss(
         self, x: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor, smoothing: float, mode: Mode, bonus: Any = None
@@ -93,8 +93,7 @@ class OutputLayer:
                 slope, scale = (tf.cast(y, x.dtype) for y in (terms.slope, weight * terms.scale))
                 sums = [tf.reduce_sum(weight * terms.losses), tf.matmul(slope, scale * rows, transpose_a=True)]
                 sums += [tf.matmul(scale, slope, transpose_a=True)[0] for _ in layer[1:]]
-                own = [scale * tf.matmul(slope, layer[0]), *(weight * other for other in terms.others)]
-                return own, [tf.cast(term, tf.float32) for term in sums]
+                return [scale * tf.matmul(slope, layer[0]), *(weight * other for other in terms.others)], sums
 
             size = len(passes) * _chunk_size(*layer[0].shape)
             own, (loss, *shared) = _over_chunks(chunk, [x, *others], size) if mode.fuse else chunk(slice(None))
@@ -117,7 +116,7 @@ class OutputLayer:
 
 def _logits(x: tf.Tensor, table: tf.Tensor, bias: tf.Tensor | None = None) -> tf.Tensor:
     logits = tf.matmul(x, table, transpose_b=True)
-    return tf.cast(logits if bias is None else tf.nn.bias_add(logits, bias), tf.float32)
+    return logits if bias is None else tf.nn.bias_add(logits, bias)
 
 
 def _chunk_size(words: int, width: int) -> int:
@@ -128,17 +127,22 @@ def _chunk_size(words: int, width: int) -> int:
 
 def _over_chunks(chunk: Any, inputs: Tensors, size: int) -> tuple[Tensors, Tensors]:
     count = (tf.shape(inputs[0])[0] + size - 1) // size
+    plus = tf.add if inputs[0].dtype == tf.float32 else kernels.compiled(_add_narrow)
 
     def add(index: tf.Tensor, arrays: list[tf.TensorArray], sums: Tensors) -> Any:
         parts, terms = chunk(slice(index * size, (index + 1) * size))
-        sums = [tf.ensure_shape(total + term, total.shape) for total, term in zip(sums, terms)]
+        sums = [tf.ensure_shape(plus(total, term), total.shape) for total, term in zip(sums, terms)]
         return index + 1, [array.write(index, part) for array, part in zip(arrays, parts)], sums
 
     parts, sums = chunk(slice(0, size))
     arrays = [tf.TensorArray(x.dtype, count, infer_shape=False, element_shape=[None, x.shape[1]]) for x in inputs]
-    start = (1, [array.write(0, part) for array, part in zip(arrays, parts)], sums)
+    start = (1, [array.write(0, part) for array, part in zip(arrays, parts)], [tf.cast(x, tf.float32) for x in sums])
     _, arrays, sums = tf.while_loop(lambda index, *_: index < count, add, start, parallel_iterations=1)
     return [array.concat() for array in arrays], sums
+
+
+def _add_narrow(total: tf.Tensor, term: tf.Tensor) -> tf.Tensor:
+    return total + tf.cast(term, total.dtype)
 
 
 def _softmax(logits: tf.Tensor, labels: tf.Tensor, mode: Mode) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
@@ -147,13 +151,15 @@ def _softmax(logits: tf.Tensor, labels: tf.Tensor, mode: Mode) -> tuple[tf.Tenso
     oneDNN's softmax takes a third of the time of XLA's, but keeps its sum to itself. The label's probability gives
     that away down to `_TINY`, so there a token's reported loss stops at 85. The gradient is exact beyond that.
     """
-    right = tf.gather(logits, labels, batch_dims=1)
+    if not (mode.fuse and logits.dtype == tf.bfloat16):
+        logits = tf.cast(logits, tf.float32)
+    right = tf.cast(tf.gather(logits, labels, batch_dims=1), tf.float32)
     if not mode.fuse:
         log_total = tf.reduce_logsumexp(logits, 1, keepdims=True)
         return tf.exp(logits - log_total), log_total, right
     with tf.control_dependencies([right]):  # Each buffer's last reader can overwrite it.
         shares = tf.nn.softmax(logits)
-    log_total = right - tf.math.log(tf.gather(shares, labels, batch_dims=1) + _TINY)
+    log_total = right - tf.math.log(tf.cast(tf.gather(shares, labels, batch_dims=1), tf.float32) + _TINY)
     with tf.control_dependencies([log_total]):
         return tf.identity(shares), log_total, right
 
@@ -163,11 +169,22 @@ def _pulled(slope: tf.Tensor, labels: tf.Tensor, pull: Any) -> tf.Tensor:
     return slope - tf.where(labels == tf.range(tf.shape(slope)[1]), pull, 0.0)
 
 
-def _pulled_in_place(slope: tf.Tensor, labels: tf.Tensor, pull: Any) -> tf.Tensor:
-    """The same outside XLA, with no pass over the slope, which it overwrites. TensorFlow's scatters would copy it."""
-    places = tf.range(0, tf.size(slope), tf.shape(slope)[1]) + labels[:, 0]
-    pull = tf.broadcast_to(pull, tf.shape(labels))[:, 0]
-    return tf.reshape(tf.raw_ops.InplaceSub(x=tf.reshape(slope, [-1]), i=places, v=pull), tf.shape(slope))
+def _pulled_in_place(shares: tf.Tensor, labels: tf.Tensor, pull: Any) -> tf.Tensor:
+    """The same outside XLA, for probabilities, which it overwrites. TensorFlow's scatters would copy them.
+
+    In bfloat16 a likely label's own probability is too coarse to subtract from, but the sum of the others is not.
+    """
+    shape = tf.shape(shares)
+    places, pull = tf.range(0, tf.size(shares), shape[1]) + labels[:, 0], tf.broadcast_to(pull, tf.shape(labels))
+
+    def at_labels(operation: Callable[..., tf.Tensor], x: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(operation(x=tf.reshape(x, [-1]), i=places, v=tf.cast(values[:, 0], x.dtype)), shape)
+
+    if shares.dtype == tf.float32:
+        return at_labels(tf.raw_ops.InplaceSub, shares, pull)
+    others = at_labels(tf.raw_ops.InplaceUpdate, shares, tf.zeros_like(pull))
+    rest = tf.cast(others @ tf.ones([shape[1], 1], others.dtype), tf.float32)
+    return at_labels(tf.raw_ops.InplaceUpdate, others, 1 - pull - rest)
 
 
 def _divergence(
@@ -178,8 +195,9 @@ def _divergence(
     The divergences add up to the sum of (p - q) x (the difference of the logits).
     """
     shape, signed = tf.shape(logits), strength * tf.constant([[1.0], [-1.0]])
-    logits, shares = (tf.reshape(x, [-1, 2, shape[1]]) for x in (logits, shares))
+    dtype = logits.dtype
+    logits, shares = (tf.reshape(tf.cast(x, tf.float32), [-1, 2, shape[1]]) for x in (logits, shares))
     lead, surplus = logits[:, 0] - logits[:, 1], shares[:, :1] - shares[:, 1:]
     mean_lead = tf.linalg.matvec(shares, lead)[..., None]
     slope = shares + signed * (shares * (lead[:, None] - mean_lead) + surplus)
-    return tf.reshape(signed * mean_lead, [-1, 1]), _pulled(tf.reshape(slope, shape), labels, pull)
+    return tf.reshape(signed * mean_lead, [-1, 1]), tf.cast(_pulled(tf.reshape(slope, shape), labels, pull), dtype)
