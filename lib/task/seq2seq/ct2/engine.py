@@ -84,6 +84,8 @@ class CTranslate2Engine:
             [[self._source[index] for index in job.source[:-1]] for job in jobs],
             prefixes if any(prefixes) else None,
             beam_size=hp.beam_size,
+            # It stops once beam_size x patience hypotheses have ended. With 1, unlikely ones cut the best one short.
+            patience=3,
             length_penalty=hp.len_alpha,
             coverage_penalty=hp.attn_beta,
             max_input_length=0,
