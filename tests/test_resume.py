@@ -241,7 +241,8 @@ def test_a_folder_of_format_1_translates_and_resumes(nmt, tmp_path, monkeypatch)
     """The fixture must never be made anew: it stands for the folders that users have."""
     monkeypatch.chdir(shutil.copytree(FORMAT_1, tmp_path / "old"))
     sources, expected = read_lines(Path("dev.en")), np.loadtxt("expected-losses.txt")
-    assert tickmt.Translator("run").translate(sources) == read_lines(Path("expected-translations.txt"))
+    translations = tickmt.Translator("run", precision="float32").translate(sources)
+    assert translations == read_lines(Path("expected-translations.txt"))
     assert nmt("train", "--config", "run/config.yaml", "--num-batches", 203)[0] == 0
     losses = metrics(Path("run"), "Train/loss")
     assert [losses[step] for step in (201, 202, 203)] == pytest.approx(expected, rel=1e-3)
