@@ -1,5 +1,5 @@
 # Multi30k with R-Drop, for the best BLEU, for text that is already split into subwords.
-# It takes about six times as long as multi30k-fast, and has not been trained to the end with tickmt.
+# It takes about eight times as long as multi30k-fast.
 hp:
   hid_size: 128
   ff_size: 256
