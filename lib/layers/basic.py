@@ -36,7 +36,7 @@ def _affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None, relu: bool)
 
 
 def _affine_bfloat16(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, relu: bool) -> tf.Tensor:
-    """TensorFlow's own gradients for a bias and for ReLU take three to five times as long in bfloat16."""
+    """TensorFlow's own gradients for a bias and for ReLU take several times as long in bfloat16."""
 
     @tf.custom_gradient
     def affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> Any:
