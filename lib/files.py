@@ -88,8 +88,8 @@ def sync(file: BinaryIO) -> None:
 
 
 @contextmanager
-def locked(path: Path, busy: str | None = None) -> Iterator[None]:
-    """Holds a lock that ends with the process. Waits for it, or refuses with the message `busy`."""
+def locked(path: Path, busy: str | None = None) -> Iterator[BinaryIO]:
+    """Yields the file under a lock that ends with the process. Waits for it, or refuses with the message `busy`."""
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         file = path.open("ab")
@@ -100,7 +100,7 @@ def locked(path: Path, busy: str | None = None) -> Iterator[None]:
             raise UsageError(busy) from None
         except OSError as error:
             raise UsageError(f"cannot lock {path}: {error.strerror}; use a file system with flock") from None
-        yield
+        yield file
 
 
 def file_digest(path: str | Path) -> str:
