@@ -1,5 +1,6 @@
 """Turns a corpus into ids once, on all cores, and maps them from the disk ever after."""
 
+import hashlib
 import json
 import multiprocessing
 import os
@@ -14,7 +15,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,14 +24,23 @@ from ..errors import UsageError
 from ..files import PARTIAL, file_digest, fingerprint, locked, sync, write_text, writing
 from ..hardware import usable_cores
 from . import text
+from .mapping import mapped
 from .ragged import Array, Ragged
 from .reading import Reading
 from .shuffle import scramble
 from .voc import UNK, Voc
 
-_VERSION = 2
+_VERSION = 3
 Block = tuple[int, list[list[bytes]]]
-Encoded = tuple[list[Ragged], Array, Counter[str]]
+
+
+class Encoded(NamedTuple):
+    """A block of examples as ids, with the hashes of their text."""
+
+    sides: list[Ragged]
+    checksums: Array  # [examples]
+    hashes: Array  # [examples, columns]
+    counts: Counter[str]
 
 
 @dataclass(frozen=True)
@@ -83,7 +93,7 @@ class TextCorpus:
         counts = Counter(skipped=skipped, bytes=sum(len(line) + 1 for column in lines for line in column))
         for index, (side, reading) in enumerate(zip(sides, self.readings)):
             counts[f"unknown{index}"] = int(np.sum(side.ids == UNK) - reading.tag.count(UNK) * np.sum(side.lengths > 1))
-        return sides, text_hashes(lines), counts
+        return Encoded(sides, _checksums(lines), text_hashes(lines), counts)
 
 
 @dataclass(frozen=True)
@@ -93,7 +103,8 @@ class Corpus:
     source: TextCorpus
     folder: Path
     sides: tuple[Ragged, ...]
-    hashes: Array  # Of each example's text.
+    checksums: Array  # [examples]: these identify the corpus and choose its dev split, so they must never change.
+    hashes: Array  # [examples, columns]: unlike checksums, these are equal only where the text is.
     facts: dict[str, Any]
 
     def __len__(self) -> int:
@@ -101,10 +112,22 @@ class Corpus:
 
 
 def text_hashes(columns: Sequence[Sequence[str]]) -> Array:
-    hashes = np.zeros(len(columns[0]), np.uint64)
-    for lines in columns:
-        hashes = scramble(hashes ^ np.fromiter((zlib.crc32(line.encode()) for line in lines), np.uint64))
-    return hashes
+    """Returns a 64-bit hash of each line, as [examples, columns]."""
+    digests = (hashlib.blake2s(line.encode(), digest_size=8).digest() for example in zip(*columns) for line in example)
+    return np.frombuffer(b"".join(digests), np.uint64).reshape(-1, len(columns))
+
+
+def example_hashes(hashes: Array) -> Array:
+    """Combines the columns of `hashes` [examples, columns] into one hash for each example."""
+    combined = np.zeros(len(hashes), np.uint64)
+    for column in hashes.T:
+        combined = scramble(combined ^ column)
+    return combined
+
+
+def _checksums(columns: Sequence[Sequence[str]]) -> Array:
+    checksums = [np.fromiter((zlib.crc32(line.encode()) for line in lines), np.uint64) for lines in columns]
+    return example_hashes(np.stack(checksums, axis=1))
 
 
 def open_corpus(source: TextCorpus, cache_dir: str = "") -> Corpus:
@@ -122,7 +145,8 @@ def open_corpus(source: TextCorpus, cache_dir: str = "") -> Corpus:
         Ragged(mapped(folder / f"ids{index}", _id_type(reading.voc)), mapped(folder / f"bounds{index}", np.int64))
         for index, reading in enumerate(source.readings)
     )
-    return Corpus(source, folder, sides, mapped(folder / "hashes", np.uint64), facts)
+    hashes = mapped(folder / "hashes", np.uint64).reshape(-1, source.width)
+    return Corpus(source, folder, sides, mapped(folder / "checksums", np.uint64), hashes, facts)
 
 
 def cached(folder: Path, fill: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:
@@ -142,10 +166,6 @@ def cached(folder: Path, fill: Callable[[Path], dict[str, Any]]) -> dict[str, An
                 finally:
                     shutil.rmtree(partial, ignore_errors=True)
     return json.loads((folder / "facts.json").read_bytes())["facts"]
-
-
-def mapped(path: Path, dtype: type) -> Array:
-    return np.asarray(np.memmap(path, dtype, "r")) if path.stat().st_size else np.zeros(0, dtype)
 
 
 def _is_whole(folder: Path) -> bool:
@@ -174,18 +194,19 @@ def _fill(folder: Path, source: TextCorpus) -> dict[str, Any]:
     with ExitStack() as stack:
         blocks = _encode_all(source, stack)
         names = [f"{kind}{index}" for kind in ("ids", "bounds") for index in range(len(source.readings))]
-        files = {name: stack.enter_context((folder / name).open("wb")) for name in [*names, "hashes"]}
+        files = {name: stack.enter_context((folder / name).open("wb")) for name in [*names, "checksums", "hashes"]}
         bar = stack.enter_context(progress_bar())
         task = bar.add_task("", total=None)
         for index in range(len(source.readings)):
             files[f"bounds{index}"].write(np.int64(0).tobytes())
-        for sides, hashes, block_counts in blocks:
+        for sides, checksums, hashes, block_counts in blocks:
             for index, (side, reading) in enumerate(zip(sides, source.readings)):
                 files[f"ids{index}"].write(side.ids.astype(_id_type(reading.voc)).tobytes())
                 files[f"bounds{index}"].write((side.bounds[1:] + counts[f"ids{index}"]).tobytes())
                 counts[f"ids{index}"] += len(side.ids)
             files["hashes"].write(hashes.tobytes())
-            content = zlib.crc32(hashes.tobytes(), content)
+            files["checksums"].write(checksums.tobytes())
+            content = zlib.crc32(checksums.tobytes(), content)
             counts.update(block_counts, lines=len(hashes))
             bar.update(task, description=f"encoding: {counts['lines']:,} lines")
         for file in files.values():
@@ -200,7 +221,8 @@ def _encode_all(source: TextCorpus, stack: ExitStack) -> Iterator[Encoded]:
     """Encoded blocks in order. Workers are forked at once, before the caller starts any thread."""
     blocks, workers = source.blocks(), len(usable_cores())
     head = list(islice(blocks, 2 * workers))
-    if workers == 1 or len(head) < 2:
+    may_have_children = not multiprocessing.current_process().daemon  # The workers of a `Pool` may not.
+    if workers == 1 or len(head) < 2 or not may_have_children:
         return (source.encode(*block) for block in chain(head, blocks))
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (source,))
     stack.callback(pool.shutdown, cancel_futures=True)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,9 @@ import numpy as np
 from ..console import log
 from ..errors import UsageError
 from ..files import fingerprint, sync
-from .cache import Corpus, cached, mapped, text_hashes
+from .cache import Corpus, cached, example_hashes, text_hashes
+from .lengths import LengthCounts
+from .mapping import mapped
 from .ragged import Array
 
 _CHUNK = 1 << 18
@@ -25,7 +27,9 @@ class Filters:
     batch_len: int | None = None
     max_ratio: float = 0
     drop_duplicates: bool = False
-    hold_out: int = 0
+    hold_out: int = 0  # The most examples to split off as a dev set.
+    source_columns: Sequence[int] = (0,)  # No line of a split-off dev set's sources is trained on as a source.
+    held_out_elsewhere: Sequence[Sequence[str]] = field(default_factory=list)  # The columns of another corpus's split.
 
 
 @dataclass(frozen=True)
@@ -36,13 +40,14 @@ class Selection:
     held_out: list[list[str]]  # The text of each column.
     dropped: dict[str, int]
     typical_lengths: list[int]  # Of each side: 99% of the sentences are no longer.
+    length_ratios: list[list[list[float]]]  # [source side][target side]: the least and the most that are usual.
 
     def count_among(self, columns: Sequence[Sequence[str]]) -> int:
         """How many of these examples are trained on too."""
-        hashes = text_hashes(columns)
+        hashes = example_hashes(text_hashes(columns))
         found = np.zeros(len(hashes), bool)
         for start in range(0, len(self.kept), _CHUNK):
-            chunk = np.sort(self.corpus.hashes[self.kept[start : start + _CHUNK]])
+            chunk = np.sort(example_hashes(self.corpus.hashes[self.kept[start : start + _CHUNK]]))
             found |= chunk[np.searchsorted(chunk, hashes) % len(chunk)] == hashes
         return int(found.sum())
 
@@ -83,11 +88,11 @@ def _faults(lengths: Array, corpus: Corpus, filters: Filters) -> dict[str, Array
 
 
 def _hold_out(corpus: Corpus, count: int) -> Array:
-    """The examples with the lowest hashes: a sample that moves with neither the seed nor the run's filters."""
+    """The examples with the lowest checksums: a sample that moves with neither the seed nor the run's filters."""
     chosen, distinct = np.zeros(0, np.int64), 0
     for index, lengths in _chunks(corpus):
         pool = np.concatenate([chosen, index[((lengths > 0) & (lengths <= _MAX_HELD_OUT_LENGTH)).all(axis=0)]])
-        firsts = np.unique(corpus.hashes[pool], return_index=True)[1]
+        firsts = np.unique(corpus.checksums[pool], return_index=True)[1]
         distinct += len(firsts) - len(chosen)
         chosen = pool[firsts[:count]]
     return np.sort(chosen[: distinct // 20])
@@ -103,18 +108,24 @@ def _text_of(corpus: Corpus, chosen: Array) -> list[list[str]]:
     return texts
 
 
+def _shares_a_source(hashes: Array, dev_hashes: Array, filters: Filters) -> Array:
+    """Tells for each example whether the dev set has its source. Both arrays are [examples, columns]."""
+    return np.any([np.isin(hashes[:, column], dev_hashes[:, column]) for column in filters.source_columns], axis=0)
+
+
 def _fill(folder: Path, corpus: Corpus, filters: Filters) -> dict[str, Any]:
     chosen = _hold_out(corpus, filters.hold_out) if filters.hold_out else np.zeros(0, np.int64)
+    dev_hashes = text_hashes(filters.held_out_elsewhere) if filters.held_out_elsewhere else corpus.hashes[chosen]
     if filters.drop_duplicates:
         is_repeat = np.ones(len(corpus), bool)
-        is_repeat[np.unique(corpus.hashes, return_index=True)[1]] = False
+        is_repeat[np.unique(example_hashes(corpus.hashes), return_index=True)[1]] = False
     skipped = corpus.facts["skipped"]  # They are stored as empty.
     dropped = Counter({"not UTF-8": skipped, "with an empty side": -skipped})
-    histograms = [Counter[int]() for _ in corpus.sides]
+    counts = LengthCounts(len(corpus.sides))
     with (folder / "kept").open("wb") as file:
         for index, lengths in _chunks(corpus):
             faults = _faults(lengths, corpus, filters)
-            faults["for the dev set"] = np.isin(corpus.hashes[index], corpus.hashes[chosen])
+            faults["for the dev set"] = _shares_a_source(corpus.hashes[index], dev_hashes, filters)
             if filters.drop_duplicates:
                 faults["duplicates"] = is_repeat[index]
             keep = np.ones(len(index), bool)
@@ -122,8 +133,11 @@ def _fill(folder: Path, corpus: Corpus, filters: Filters) -> dict[str, Any]:
                 dropped[reason] += int(np.sum(keep & applies))
                 keep &= ~applies
             file.write(index[keep].tobytes())
-            for histogram, side in zip(histograms, lengths):
-                histogram.update(dict(enumerate(np.bincount(side[keep]).tolist())))
+            counts.add(lengths[:, keep])
         sync(file)
-    typical = [int(np.searchsorted(np.cumsum(list(counts.values())), 0.99 * counts.total())) for counts in histograms]
-    return {"held_out": _text_of(corpus, chosen), "dropped": dict(dropped), "typical_lengths": typical}
+    return {
+        "held_out": _text_of(corpus, chosen),
+        "dropped": dict(dropped),
+        "typical_lengths": counts.typical_lengths(),
+        "length_ratios": counts.usual_ratios(),
+    }

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ...data.cache import cached, mapped
+from ...data.cache import cached
+from ...data.mapping import mapped
 from ...data.ragged import CONTEXT, Array, Batch, Ragged, offsets, ranges
 from ...data.selection import Selection
 from ...data.shuffle import scramble
