@@ -36,7 +36,7 @@ def train_briefly(flags: list[object], folder: Path, updates: int) -> tuple[floa
 
 def move_late(folder: Path, pairs: int) -> None:
     """Rewrites the newest checkpoint's position to the middle of epoch 20, which would take days to reach."""
-    checkpoints = Checkpoints(folder / "checkpoint")
+    checkpoints = Checkpoints(lambda: folder / "checkpoint")
     step = checkpoints.steps()[-1]
     checkpoints.label, snapshot = read_label(checkpoints.state(step)), checkpoints.load(step)
     snapshot.progress |= {"position": Position(20, pairs // 2, pairs // 2 + pairs // 10), "epochs": 20.6}

@@ -12,15 +12,30 @@ from .errors import UsageError
 
 
 def user_class(name: str, base: type, default: str) -> Any:
-    """`name` is `package.Class`, `file.py:Class`, or a `file.py` that defines `default`."""
-    place, _, member = (name, "", default) if name.endswith(".py") else name.rpartition(":" if ":" in name else ".")
+    """Returns the subclass of `base` that `name` gives as `package.Class`, `file.py:Class` or `file.py`.
+
+    A bare file stands for its class named `default`, or else for the only such subclass that it defines.
+    """
+    place, _, member = (name, "", "") if name.endswith(".py") else name.rpartition(":" if ":" in name else ".")
     try:
-        kind = getattr(_run_file(place) if place.endswith(".py") else importlib.import_module(place), member)
+        module = _run_file(place) if place.endswith(".py") else importlib.import_module(place)
+        kind = _class_of_file(module, name, base, default) if name.endswith(".py") else getattr(module, member)
     except (ImportError, AttributeError, OSError, SyntaxError, TypeError, ValueError) as error:
         raise UsageError(f"cannot load {name}: {error}") from None
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise UsageError(f"{name} is not a subclass of {base.__name__}")
     return kind
+
+
+def _class_of_file(module: ModuleType, name: str, base: type, default: str) -> Any:
+    if (named := getattr(module, default, base)) is not base:
+        return named
+    classes = {kind for kind in vars(module).values() if isinstance(kind, type) and issubclass(kind, base)}
+    defined = sorted((kind for kind in classes if kind.__module__ == module.__name__), key=str)
+    if len(defined) != 1:
+        found = " and ".join(kind.__name__ for kind in defined) or f"no subclass of {base.__name__}"
+        raise UsageError(f"{name} defines {found}; name one class, as in {name}:Class")
+    return defined[0]
 
 
 def _run_file(path: str) -> ModuleType:

@@ -13,7 +13,7 @@ from kinds import factored_pairs
 import tickmt
 from tickmt.settings import schema
 from tickmt.settings.span import Span
-from tickmt.task import configure
+from tickmt.task import recipe
 
 SMALL = {
     "hp": {"hid_size": 16, "ff_size": 16, "num_layers_enc": 1, "num_layers_dec": 1},
@@ -31,8 +31,8 @@ LAYERS += ["console files plugins", "errors"]
 def follow(nmt, example, toy, tmp_path, monkeypatch):
     """Runs a block's `nmt` commands in this process, and hands whatever they are piped into to a shell."""
     monkeypatch.chdir(tmp_path)
-    read = configure._read_config
-    monkeypatch.setattr(configure, "_read_config", lambda name: schema.merge(read(name), SMALL))
+    read = recipe.read_shipped
+    monkeypatch.setattr(recipe, "read_shipped", lambda name: schema.merge(read(name), SMALL))
     for name in ("train", "own", "back", "valid", "dev", "test", "reference", "crawled"):
         for suffixes, big, small in ((("en", "src"), toy.src, toy.dev_src), (("de", "dst"), toy.dst, toy.dev_dst)):
             for suffix in suffixes:

@@ -232,7 +232,8 @@ def test_a_new_folder_can_take_over_weights_and_state(toy, begun, tmp_path):
 def test_a_schedule_keeps_its_horizon_unless_asked(toy, tmp_path):
     linear = {"decay_policy": "warmup_linear", "decay_steps": 2, "learning_rate": 0.04}
     toy.train(tmp_path, **linear, num_batches=4)
-    assert toy.train(tmp_path, **linear, num_batches=6).reason == "the learning rate fell to 0"
+    with pytest.raises(UsageError, match=r"laid out for 4 updates, not for 6 updates; .* --reset-horizon"):
+        toy.train(tmp_path, **linear, num_batches=6)
     toy.train(tmp_path, **linear, num_batches=6, reset_horizon=True)
     assert list(metrics(tmp_path, "Train/LearningRate").values()) == pytest.approx([0.02, 0.04, 0.04, 0.02, 0.02, 0.01])
 

@@ -1,17 +1,21 @@
 """Flags and configs, and the mistakes that are refused before TensorFlow is loaded."""
 
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, run, write_lines
+from helpers import ROOT, numbered_voc, run, write_lines
 
+import tickmt
 from tickmt.errors import UsageError
 from tickmt.settings import schema
+from tickmt.settings.model import model_options
 from tickmt.settings.sources import parse_flags, shipped_configs
 from tickmt.settings.span import Span
 from tickmt.settings.training import Settings
 from tickmt.task.configure import configure
+from tickmt.task.kinds import model_kind
 
 CONFIG = """# für später
 learning-rate: 3e-4
@@ -152,3 +156,67 @@ def test_help_and_mkvoc_need_no_tensorflow(toy, tmp_path):
 
 def test_the_reference_page_is_current():
     assert run([sys.executable, ROOT / "scripts/settings_page.py"]).stdout == (ROOT / "docs/settings.md").read_text()
+
+
+def sizes_of(*flags):
+    settings = settings_of(*flags)
+    hp = model_kind(settings.model).load_hp(list(model_options(vars(settings)).values())[-1].hp)
+    return hp.num_layers_enc, hp.num_layers_dec, hp.emb_size, hp.key_size, hp.ff_size
+
+
+@pytest.mark.parametrize(
+    ("flags", "sizes"),
+    [
+        (["--hp", "{'num_layers': 12}"], (12, 12, 128, 128, 256)),
+        (["--hp", "{'num_layers': 12, 'num_layers_dec': 1}"], (12, 1, 128, 128, 256)),
+        (["--hp", "{'hid_size': 64}"], (4, 2, 64, 64, 256)),
+        (["--models", "{'a': {}, 'b': {'hp': {'num_layers': 3}}}"], (3, 3, 128, 128, 256)),
+    ],
+    ids=range(4),
+)
+def test_a_size_overrides_the_configs_more_special_ones(flags, sizes):
+    assert sizes_of("--config", "multi30k", *flags) == sizes
+
+
+def test_sizes_follow_a_change_to_a_runs_config(trained, tmp_path):
+    new, stored = ["--folder", tmp_path / "new"], (trained / "config.yaml").read_text()
+    assert sizes_of("--config", trained / "config.yaml", *new, "--hp", "{'hid_size': 8}") == (1, 1, 8, 8, 64)
+    head, settings = stored.split("\nhp:\n")
+    edited = settings.replace("hid_size: 32", "hid_size: 8").replace("num_layers: 1", "num_layers: 3")
+    (tmp_path / "edited.yaml").write_text(f"{head}\nhp:\n{edited}")
+    assert sizes_of("--config", tmp_path / "edited.yaml", *new) == (3, 3, 8, 8, 64)
+
+
+@pytest.mark.parametrize("text", ["1000000 epochs", "0.00001 epochs", "0.123456789%", "1e+06 epochs", "2e20"])
+def test_a_span_is_saved_as_it_can_be_read_back(text):
+    assert Span.parse(Span.parse(text).plain()) == Span.parse(text)
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_a_run_folder_can_keep_all_of_a_shipped_config(name):
+    from tickmt.task.recipe import RECIPE_SETTINGS, read_shipped
+
+    assert read_shipped(name).keys() <= RECIPE_SETTINGS
+
+
+def test_an_absurd_max_len_is_refused_but_a_stored_one_opens(nmt, trained, tmp_path):
+    code, _, log = nmt("translate", "--folder", trained, "--max-len", 10**6)
+    assert (code, "'max-len' must be below 10001" in log) == (2, True)
+    path = shutil.copytree(trained, tmp_path / "run") / "config.yaml"
+    path.write_text(path.read_text().replace("max_len: null", "max_len: 1000000"))
+    assert tickmt.Translator(path.parent).translate(["one two three four"])[0]
+
+
+@pytest.mark.parametrize("kind", ["transformer", "pointer_generator", "lm"])
+@pytest.mark.parametrize(
+    "hp",
+    [
+        {"res_steps": "lda", "dense_bias": False, "share_emb": True, "dwwt": True, "emb_size": 4},
+        {"normalize_out": True, "inp_emb_bias": True, "loss_bias": True, "ffn_type": "swiglu", "num_layers_dec": 1},
+    ],
+    ids=range(2),
+)
+def test_globs_are_checked_against_the_names_that_the_model_has(kind, hp):
+    roles = {"lm": ["source"]}.get(kind, ["source", "target", "factor-1"])
+    spec = model_kind(kind).make(hp | {"hid_size": 8, "num_layers": 2}, dict.fromkeys(roles, numbered_voc(9)))
+    assert sorted(spec.weight_names()) == sorted(spec.build().weights)

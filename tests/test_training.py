@@ -242,3 +242,32 @@ def test_wandb_and_the_debugger_get_their_records(toy, tmp_path):
     (record,) = (tmp_path / "run/wandb").glob("offline-run-*/*.wandb")
     assert json.dumps(metrics(tmp_path / "run", "Train/loss")[2]).encode() in record.read_bytes()
     assert next((tmp_path / "run/summary").glob("tfdbg_events.*.graph_execution_traces")).stat().st_size
+
+
+COUNTER = """
+from dataclasses import dataclass
+from tickmt import Ticker, saved
+
+@dataclass
+class Progress(Ticker):
+    tag: str
+    stride: int
+    total: int = saved(0)
+
+    def after_train_batch(self, run):
+        self.total += self.stride
+        run.log({self.tag: self.total})
+"""
+
+
+def test_a_file_stands_for_its_ticker_and_tickers_of_one_name_have_their_own_state(toy, tmp_path):
+    tickers = {}
+    for name, stride in (("ones", 1), ("tens", 10)):
+        (tmp_path / f"{name}.py").write_text(COUNTER)
+        tickers[f"{tmp_path}/{name}.py"] = {"tag": name, "stride": stride}
+    for limit in (2, 3):
+        toy.train(tmp_path / "run", tickers=tickers, num_batches=limit)
+    assert (metrics(tmp_path / "run", "ones")[3], metrics(tmp_path / "run", "tens")[3]) == (3, 30)
+    (tmp_path / "ones.py").write_text(COUNTER + "class Other(Ticker): pass")
+    with pytest.raises(UsageError, match=r"ones\.py defines Other and Progress; name one class"):
+        toy.train(tmp_path / "run", tickers=tickers)

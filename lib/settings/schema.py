@@ -29,7 +29,8 @@ def setting(default: Any, about: str, *, least: float | None = 0, below: float |
 
 
 def fields(record: Any) -> dict[str, dataclasses.Field[Any]]:
-    return {field.name: field for field in dataclasses.fields(record)}
+    """Returns the record's settings by name. A field that `setting` did not make is the program's own."""
+    return {field.name: field for field in dataclasses.fields(record) if "about" in field.metadata}
 
 
 def default_of(field: dataclasses.Field[Any]) -> Any:
@@ -75,7 +76,11 @@ def load(record: type[R], values: Mapping[Any, Any], kind: str = "setting") -> R
 
 def dump(record: Any) -> dict[str, Any]:
     """The record as plain values, which `load` takes back."""
-    values = {name: getattr(record, name) for name in fields(record)}
+    return plain({name: getattr(record, name) for name in fields(record)})
+
+
+def plain(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns checked values in the form that YAML and JSON can hold."""
     return {name: value.plain() if isinstance(value, Span) else value for name, value in values.items()}
 
 

@@ -24,7 +24,7 @@ class Span:
     def parse(value: Any) -> "Span":
         if isinstance(value, Span):
             return value
-        match = re.fullmatch(r"\s*([\d_.]+(?:e\+?\d)?)\s*(epochs?|%)?\s*", str(value))
+        match = re.fullmatch(r"\s*([\d_.]+(?:e[+-]?\d\d?)?)\s*(epochs?|%)?\s*", str(value))
         if not match or not (match[2] or float(match[1]).is_integer()):
             raise ValueError(value)
         return Span(float(match[1]), "updates" if not match[2] else "%" if match[2] == "%" else "epochs")
@@ -32,7 +32,7 @@ class Span:
     def plain(self) -> int | str:
         if self.unit == "updates":
             return int(self.amount)
-        return f"{self.amount:g}{'%' if self.unit == '%' else ' epochs'}"
+        return f"{self.amount:.15g}{'%' if self.unit == '%' else ' epochs'}"
 
     def __bool__(self) -> bool:
         return self.amount > 0

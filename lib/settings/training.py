@@ -1,7 +1,8 @@
 """Every setting of `nmt train`, defined once."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from ..errors import refuse
 from . import schema
@@ -141,7 +142,8 @@ class SaveSettings:
     keep_best: int = setting(0, "Also keep this many best weights, as model-best-STEP.npz.")
     best_metric: str = setting("", "The score that picks the best, if not Dev/BLEU (untranslated: Dev/loss).")
     best_direction: Literal["auto", "min", "max"] = setting("auto", "Which end of best-metric is better.")
-    no_skip: bool = setting(False, "On resume, start the data afresh. This admits a new corpus.")
+    no_skip: bool = setting(False, "Admit a new corpus on resume. The data starts afresh, once for each corpus.")
+    resume_from: int | None = setting(None, "Go on from this step's checkpoint, and set the later ones aside.", least=1)
     init_from: str = setting("", "Fine-tune: take settings, vocabularies and weights from this run folder.")
     pre_init_model_checkpoint: str = setting("", "Weights to start from, when the folder is new.")
     pre_init_state_checkpoint: str = setting("", "Optimizer state and step to start from, likewise.")
@@ -250,6 +252,20 @@ _OPTION_USERS = {
 _NO_EFFECT = "had no effect with the original's models"
 
 
+class Recipe(NamedTuple):
+    """The settings that a run took from a shipped config, the preset or its parent run."""
+
+    config: str  # The shipped config's name, or empty.
+    settings: dict[str, Any]
+
+
+def needs_horizon(values: Mapping[str, Any]) -> bool:
+    """Tells whether the schedule or an interval depends on the run's length, given settings as plain values."""
+    spans = (name for name, known in schema.fields(Settings).items() if known.type is Span)
+    in_shares = any(str(values.get(name)).endswith("%") for name in spans)
+    return in_shares or values.get("decay_policy") == "warmup_linear"
+
+
 @dataclass(frozen=True)
 class Settings(
     RankSettings,
@@ -266,6 +282,8 @@ class Settings(
     REFUSED: ClassVar[dict[str, str]] = dict.fromkeys(
         ("unk_num", "t2t_batches", "t2t_batches_start", "align"), _NO_EFFECT
     )
+
+    recipe: Recipe | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         corpora = self.corpus_options.values()
@@ -335,8 +353,7 @@ class Settings(
 
     @property
     def needs_horizon(self) -> bool:
-        in_shares = any(isinstance(value, Span) and value.unit == "%" for value in vars(self).values())
-        return in_shares or self.decay_policy == "warmup_linear"
+        return needs_horizon(schema.dump(self))
 
     def batches_per_update(self, ranks: int) -> int:
         return self.update_batches or ranks * (self.optimizer_options.sync_every_steps or 1)

@@ -16,9 +16,11 @@ from ..settings.training import Settings
 from ..train.checkpoints import Arrays
 from ..train.folder import RunFolder
 from .kinds import model_kind
+from .seq2seq.hp import MAX_OUTPUT_TOKENS
 from .spec import Spec
 
 T = TypeVar("T")
+_MODEL_FACTS = ("typical_length", "length_ratios")
 _TAG_FACTS = ("tags", "older_tags")
 
 
@@ -40,6 +42,17 @@ def holds_language_model(folder: RunFolder) -> bool:
 
 def factor_roles(count: int) -> list[str]:
     return [f"factor-{number}" for number in range(1, count + 1)]
+
+
+def _within_limits(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Lowers a stored max_len or min_len that is over the limit, so that the folder still opens."""
+    values = dict(stored)
+    for key, value in stored.items():
+        if isinstance(value, dict) and key != "custom":
+            values[key] = _within_limits(value)
+        elif key in ("max_len", "min_len") and isinstance(value, int):
+            values[key] = min(value, MAX_OUTPUT_TOKENS)
+    return values
 
 
 @dataclass(frozen=True)
@@ -101,11 +114,10 @@ class Cast:
             return {role: voc_path(folder, name, role) for role in (*roles, *factors)}
 
         def facts(name: str) -> dict[str, Any]:
-            length = about["typical_length"][name] if name else about["typical_length"]
-            tags = {key: tuple(about[key]) for key in _TAG_FACTS if key in about}
-            return {"typical_length": int(length), **tags}
+            own = {key: about[key][name] if name else about[key] for key in _MODEL_FACTS if key in about}
+            return own | {key: tuple(about[key]) for key in _TAG_FACTS if key in about}
 
-        return Cast._make(values, paths, facts)
+        return Cast._make(_within_limits(values), paths, facts)
 
     @staticmethod
     def _make(values: Mapping[str, Any], paths: Callable[..., Any], facts: Callable[[str], dict[str, Any]]) -> "Cast":
@@ -120,21 +132,38 @@ class Cast:
     def alone(spec: Spec) -> "Cast":
         return Cast([Member("", spec, ModelOptions())])
 
-    def save(self, folder: RunFolder, settings: Settings) -> None:
-        """The hp that all models share go under `hp`, so that a fine-tuning run's `--hp` reaches them."""
-        for member in self.members:
-            for role, voc in member.spec.vocs.items():
-                voc.save(voc_path(folder, member.name, role))
+    def resolve(self, settings: Settings) -> Settings:
+        """Returns the settings with every hp filled in.
+
+        Those that all models share go under `hp`, so that a fine-tuning run's `--hp` reaches them.
+        """
         hps = {member.name: schema.dump(member.spec.hp) for member in self.members}
         shared = {key: x for key, x in hps[self.lead.name].items() if all(hp[key] == x for hp in hps.values())}
         models = {}
         for member in (member for member in self.members if member.name):
             own = {key: value for key, value in hps[member.name].items() if key not in shared}
             models[member.name] = (settings.models[member.name] or {}) | {"class": member.spec.kind, "hp": own}
-        lengths = {member.name: member.spec.typical_length for member in self.members}
-        settings = replace(settings, model=self.lead.spec.kind, hp=shared, models=models)
+        return replace(settings, model=self.lead.spec.kind, hp=shared, models=models)
+
+    def save(self, folder: RunFolder, settings: Settings, **facts: Any) -> None:
+        """Writes the vocabularies and config.yaml, which gets any further `facts` about the run."""
+        for member in self.members:
+            for role, voc in member.spec.vocs.items():
+                voc.save(voc_path(folder, member.name, role))
+        own = self.lead.spec.facts
+        if self.lead.name:
+            own = {key: {member.name: member.spec.facts[key] for member in self.members} for key in own}
         tags = {key: list(getattr(self.lead.spec, key)) for key in _TAG_FACTS}
-        folder.write_config(settings, typical_length=lengths.get("", lengths), **tags)
+        folder.write_config(self.resolve(settings), **own, **tags, **facts)
+
+    def weight_names(self) -> list[str] | None:
+        """Returns the names of all models' weights, unless only a user's class knows some."""
+        names: list[str] = []
+        for member in self.members:
+            if (own := member.spec.weight_names()) is None:
+                return None
+            names += [member.prefix + name for name in own]
+        return names
 
     @property
     def lead(self) -> Member:

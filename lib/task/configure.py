@@ -1,6 +1,6 @@
-"""Resolves a training run's settings from the preset, a run to start from, a config and the flags."""
+"""Resolves a training run's settings from its recipe, the user's config file and the flags."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -8,84 +8,88 @@ from typing import Any
 from ..console import log
 from ..data.batching import idle_settings
 from ..errors import UsageError, missing_extra
-from ..settings import schema, training
+from ..settings import schema
+from ..settings.layering import SIZES_THAT_FOLLOW, override, override_hp
 from ..settings.model import ProblemOptions, model_options
-from ..settings.sources import find_config, read_yaml
+from ..settings.sources import find_config, read_yaml, shipped_configs
 from ..settings.training import Settings
 from ..train.folder import ABOUT, RunFolder
-from .cast import factor_roles, forerunner, voc_path
+from .cast import forerunner
 from .kinds import check_problem, is_users, model_kind
-
-# What fine-tuning inherits. Nothing here names a file or a service, and classes must be named again.
-_INHERITED = {
-    *schema.fields(training.BatchSettings),
-    *schema.fields(training.OptimizerSettings),
-    *("model", "hp", "problem", "problem_opts", "max_srclen", "max_dstlen", "num_batches", "epochs", "patience"),
-    *("checkpoint_every_steps", "keep_checkpoints_max", "score_dev_every", "translate_dev", "translate_dev_every"),
-} - {"dump_dir", "reset_horizon"}
+from .recipe import beneath, choose_recipe, vocabularies_of
 
 
-def configure(given: Mapping[str, Any]) -> Settings:
-    values = schema.check(Settings, given)
-    if values.get("config"):
-        values = schema.merge(_read_config(values["config"]), values)
-    if values.get("init_from") and (parent := forerunner(values.get("folder", ""), values["init_from"])):
-        named = _classes(values)
-        values = schema.merge(_inherit(parent, values), values)
-        if unnamed := sorted(filter(is_users, _classes(values) - named)):
-            raise UsageError(f"{parent.path} was trained with {unnamed[0]}; if you trust that code, name it here too")
-    elif not any(options.hp for options in model_options(values).values()):
-        preset = model_kind(values.get("model", Settings.model)).preset
-        log.info("No hp was given, so the run starts from the preset %r", preset)
-        values = schema.merge(_read_config(preset), values)
-    settings = Settings(**values)
+def configure(flags: Mapping[str, Any]) -> Settings:
+    """Returns the checked settings of the run that the `flags` begin or resume."""
+    given = schema.check(Settings, flags)
+    shipped_config = ""
+    if given.get("config"):
+        path = find_config(given["config"])
+        if path in shipped_configs().values():
+            shipped_config = path.stem
+        else:
+            given = override(_read_config_file(path), given)
+    resumed = forerunner(given.get("folder", ""), init_from="")
+    if resumed and not resumed.config.exists():
+        resumed = None
+    recipe = choose_recipe(given, shipped_config, resumed)
+    lower = beneath(recipe, given)
+    stored = resumed.read_config()[0] if resumed else {}
+    earlier = resumed or RunFolder(given.get("init_from", ""))
+    if given.get("init_from") or stored.get("init_from"):
+        lower = schema.merge(lower, vocabularies_of(earlier, given))
+    values = _with_sizes_of(stored, override(lower, given))
+    if unnamed := sorted(filter(is_users, _classes(values) - _classes(given))):
+        raise UsageError(f"{earlier.path} was trained with {unnamed[0]}; if you trust that code, name it here too")
+    settings = Settings(**values, recipe=recipe)
+    _check(settings)
+    return settings
+
+
+def _check(settings: Settings) -> None:
     check_problem(settings.problem)
     schema.check(ProblemOptions, settings.problem_opts, "problem option")
     if settings.wandb_project and not find_spec("wandb"):
         raise missing_extra("Weights & Biases", "wandb")
-    for options in model_options(values).values():
+    for options in model_options(vars(settings)).values():
         model_kind(options.class_).load_hp(options.hp)
     for name in idle_settings(settings):
         log.info("--%s has no effect with the batch maker %s", schema.dashed(name), settings.batch_maker)
     for name in settings.idle_optimizer_options:
         log.info("%s has no effect with the optimizer %s", name, settings.optimizer)
-    return settings
 
 
-def _read_config(name: str) -> dict[str, Any]:
-    path = find_config(name)
-    values = _without(read_yaml(path), [ABOUT])
+def _read_config_file(path: Path) -> dict[str, Any]:
+    values = read_yaml(path)
+    about = values.pop(ABOUT, None)
     try:
         if values.get("config"):
             raise UsageError("a config cannot name another config")
-        return schema.check(Settings, values)
+        values = schema.check(Settings, values)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
+    if not isinstance(about, dict):
+        return values
+    # A run wrote this file, and notes under `run` what it wrote. That tells the user's edits from the rest.
+    is_in_run_folder = RunFolder(path.parent).config == path and (path.parent / "vocabulary").is_dir()
+    if is_in_run_folder and about.get("folder", values.get("folder")) == values.get("folder"):
+        values["folder"] = str(path.parent)
+    if sizes := about.get("sizes"):
+        hp = values.get("hp", {})
+        edited = {name: hp[name] for name in sizes if name in hp and hp[name] != sizes[name]}
+        values["hp"] = override_hp(hp | {name: sizes[name] for name in edited}, edited)
+    return values
+
+
+def _with_sizes_of(stored: Mapping[str, Any], values: dict[str, Any]) -> dict[str, Any]:
+    """A resumed run's sizes are fixed, so those that the command leaves open are the `stored` ones."""
+    hp = dict(values.get("hp", {}))
+    stored_hp = stored.get("hp", {})
+    for general, followers in SIZES_THAT_FOLLOW.items():
+        if general in hp and hp[general] == stored_hp.get(general):
+            hp = {name: stored_hp[name] for name in followers if name in stored_hp} | hp
+    return values | {"hp": hp}
 
 
 def _classes(values: Mapping[str, Any]) -> set[str]:
     return {values.get("problem", Settings.problem), *(options.class_ for options in model_options(values).values())}
-
-
-def _without(values: Mapping[str, Any], keys: Container[str]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if key not in keys}
-
-
-def _inherit(folder: RunFolder, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The vocabularies are the folder's copies. What is `given` for the whole run holds for each of its models."""
-    stored = folder.read_config()[0]
-    values = {name: value for name, value in stored.items() if name in _INHERITED}
-    if folder.path != Path(given.get("folder", "")):  # What the parent held still was its own choice.
-        values["optimizer_opts"] = _without(values.get("optimizer_opts", {}), ("frozen", "rate_factors"))
-    for name, options in model_options(stored).items():
-        factors = factor_roles(len(stored.get("feat_vocs", ())))
-        values["feat_vocs"] = [str(voc_path(folder, name, role)) for role in factors]
-        flags, roles = options.voc_flags, model_kind(options.class_).spec.ROLES
-        paths = ["" if given.get(flag) else str(voc_path(folder, name, role)) for flag, role in zip(flags, roles)]
-        if name:
-            own = _without(stored["models"][name], ["class"] if given.get("model") else [])
-            own["hp"] = _without(own["hp"], given.get("hp", {}))
-            values.setdefault("models", {})[name] = own | dict(zip(("inp_voc", "out_voc"), paths))
-        else:
-            values |= dict(zip(flags, paths))
-    return values

@@ -19,8 +19,10 @@ from ..errors import UsageError
 from ..files import write_text
 from ..settings.training import CorpusOptions, Settings
 from ..train.evalset import EvalSet, find_metric
+from ..train.globs import rate_factors
 from ..train.plan import Plan
 from .cast import Cast, Member, forerunner
+from .kinds import is_users
 from .seq2seq.metrics import TRANSLATION_SCORES
 from .spec import EvalText
 
@@ -41,6 +43,8 @@ def prepare(s: Settings) -> Prepared:
     cast = Cast.of(s, tags, tuple(tag for tag in older if tag not in tags))
     spec, width = cast.lead.spec, len(cast.lead.spec.ROLES)
     spec.check(s)
+    if not is_users(s.problem) and (names := cast.weight_names()):
+        rate_factors(names, s.optimizer_options)
     if any(member.spec.ties_unrelated_tokens for member in cast.members):
         log.warning("share_emb ties unrelated tokens, since the vocabularies differ; make a joint one")
 
@@ -54,20 +58,22 @@ def prepare(s: Settings) -> Prepared:
 
     budget = s.batch_len if MAKERS[s.batch_maker].has_budget else None
     filters = spec.filters(Filters((s.max_srclen, s.max_dstlen), budget, s.max_length_ratio, s.drop_duplicates))
+    source_columns = sorted({member.readings[0].column for member in cast.members})
+    filters = replace(filters, hold_out=0 if devs else s.dev_split, source_columns=source_columns)
     selections: list[Selection] = []
     for corpus in corpora:
         text = TextCorpus(
             [*filter(None, (corpus.src, corpus.dst))], tagged(cast.readings, corpus.tag), s.skip_bad_lines
         )
-        selection = select(
-            open_corpus(text, s.cache_dir), replace(filters, hold_out=0 if devs or selections else s.dev_split)
-        )
+        selection = select(open_corpus(text, s.cache_dir), filters)
         for part in (*devs, *tests):
             if count := selection.count_among(part.lines):
                 log.warning("%d of the %d pairs in %s also occur in training", count, len(part.lines[0]), part.name)
         if selection.held_out[0]:
             devs = [EvalText("Dev", selection.held_out, ["Dev"] * width, corpus.tag)]
             dev_sets = _eval_sets(cast, devs)
+            filters = replace(filters, held_out_elsewhere=selection.held_out)
+        filters = replace(filters, hold_out=0)
         selections.append(selection)
 
     contents = (f"{x.corpus.facts['content']} {corpus.tag}".strip() for x, corpus in zip(selections, corpora))
@@ -101,9 +107,11 @@ def _eval_sets(cast: Cast, texts: Sequence[EvalText]) -> list[EvalSet]:
 def _choose_metrics(s: Settings, cast: Cast, plan: Plan) -> None:
     if plan.dev_sets:
         scores = {m.name: m.spec.SCORES + TRANSLATION_SCORES * (s.translate_dev and m.translates) for m in cast.members}
-        usual = "BLEU" if "BLEU" in scores[cast.lead.name] else "loss"
+        main_score = plan.dev_sets[0].main_score
+        usual = main_score if main_score in scores[cast.lead.name] else "loss"
         plan.best_metric = find_metric(s.best_metric or usual, s.best_direction, plan.dev_sets, scores, "best-metric")
         plan.decay_metric = find_metric(s.decay_metric, "auto", plan.dev_sets, scores, "decay-metric")
+        log.info("The best weights are chosen by %s", plan.best_metric.tag)
     elif (s.patience or s.decay_after_batches) and not s.has_limit:
         raise UsageError("there is no dev set to tell when to stop; give one (--dev-src), or --epochs")
     else:
@@ -114,10 +122,14 @@ def _with_lengths(cast: Cast, selections: Sequence[Selection], before: Cast | No
     """A model tuned on short sentences can still translate the long ones that it first learnt from."""
     members = []
     for member in cast.members:
-        lengths = [selection.typical_lengths[cast.text_sides(member)[0]] for selection in selections]
-        if earlier := before and before.find(member.name):
+        sides = cast.text_sides(member)
+        lengths = [selection.typical_lengths[sides[0]] for selection in selections]
+        ratios = [selection.length_ratios[sides[0]][sides[-1]] for selection in selections]
+        earlier = before.find(member.name) if before else None
+        if earlier:
             lengths.append(earlier.spec.typical_length)
-        members.append(replace(member, spec=replace(member.spec, typical_length=max(lengths))))
+        spec = member.spec.with_length_ratios(ratios, earlier.spec if earlier else None)
+        members.append(replace(member, spec=replace(spec, typical_length=max(lengths))))
     return Cast(members)
 
 

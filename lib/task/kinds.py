@@ -21,8 +21,8 @@ class Kind(NamedTuple):
     def load_hp(self, hp: Mapping[str, Any]) -> ModelHp:
         return schema.load(self.spec.HP, {**self.defaults, **hp}, "hp")
 
-    def make(self, hp: Mapping[str, Any], vocs: Mapping[str, Voc], typical_length: int = 0, **tags: Any) -> Spec:
-        return self.spec(self.name, self.load_hp(hp), vocs, typical_length, **tags)
+    def make(self, hp: Mapping[str, Any], vocs: Mapping[str, Voc], typical_length: int = 0, **facts: Any) -> Spec:
+        return self.spec(self.name, self.load_hp(hp), vocs, typical_length, **facts)
 
 
 _MODELS = {

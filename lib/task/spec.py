@@ -71,6 +71,10 @@ class Spec(ABC):
         """The weights that may have a row for each token, with the tokens' vocabulary."""
 
     @abstractmethod
+    def weight_names(self) -> list[str] | None:
+        """Returns the names of the weights that `build` makes, unless only a user's class knows them."""
+
+    @abstractmethod
     def build(self, seed: int = 0, prefix: str = "") -> "Model":
         """With new weights, whose names start with `prefix`."""
 
@@ -93,6 +97,15 @@ class Spec(ABC):
     @abstractmethod
     def model_sides(self, text_sides: Sequence[int]) -> Sequence[int]:
         """The places of the model's sides in those examples, given the places of its readings."""
+
+    def with_length_ratios(self, usual: Sequence[Sequence[float]], earlier: Self | None) -> Self:
+        """Returns the spec for corpora with these `usual` bounds on a target's length over its source's."""
+        return self
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What the run folder keeps of the training text for this model, as keywords of its constructor."""
+        return {"typical_length": self.typical_length}
 
     @property
     def ties_unrelated_tokens(self) -> bool:

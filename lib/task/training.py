@@ -9,7 +9,6 @@ from .. import hardware
 from ..console import log, recorded_log
 from ..data.stream import CostBufferIterator
 from ..distributed.ranks import Ranks
-from ..errors import UsageError
 from ..plugins import user_class
 from ..settings.sources import require
 from ..settings.training import Settings
@@ -22,6 +21,7 @@ from ..train.schedule import Schedule
 from .cast import Cast
 from .corpora import dump_batches, prepare
 from .kinds import is_users
+from .resuming import plan_resumption, refuse_idle_changes
 
 
 def train(settings: Settings, ranks: Ranks) -> Ending:
@@ -31,25 +31,28 @@ def train(settings: Settings, ranks: Ranks) -> Ending:
         write_log_to = stack.enter_context(recorded_log())
 
         def settle() -> tuple[Cast, Plan]:
-            nonlocal stream
+            nonlocal stream, settings
             require(settings, "folder")
             with ranks.all_cores():
                 prepared = prepare(settings)
             stream = prepared.stream
             stack.enter_context(folder.claim(prepared.cast.identity))
-            prepared.plan.origin = _origin(settings, prepared.cast, prepared.plan, folder)
+            settings = plan_resumption(prepared.cast.resolve(settings), prepared.plan, folder, ranks.size)
+            prepared.plan.origin = prepared.plan.origin or _start(settings, prepared.cast)
             if settings.dump_dir:
                 dump_batches(prepared, Path(settings.dump_dir), settings.dump_first_n)
             return prepared.cast, prepared.plan
 
         cast, plan = ranks.on_master(settle)
         run = _assemble(settings, cast, plan, ranks, folder, started)
-        if ranks.is_master:
-            cast.save(folder, settings)
-            write_log_to(folder.path / "train.log")
-            stack.enter_context(folder.running())
-        from ..train.launch import train_run
+        from ..train.launch import reason_to_stay_finished, train_run
 
+        if reason := reason_to_stay_finished(run):
+            ranks.on_master(lambda: refuse_idle_changes(plan, folder, reason))
+        if ranks.is_master:
+            _open_folder(run, cast, plan)
+            write_log_to(folder.path / "train.log")
+            stack.enter_context(folder.running(lambda: run.health.healthy_step))
         ending = train_run(run, stream)
         state = "finished" if ending.is_finished else "stopped"
         log.info("%s: %s%s", state.title(), ending.reason, "" if ending.is_finished else "; the same command resumes")
@@ -57,15 +60,23 @@ def train(settings: Settings, ranks: Ranks) -> Ending:
         return ending
 
 
-def _origin(settings: Settings, cast: Cast, plan: Plan, folder: RunFolder) -> Snapshot | Start | None:
-    if snapshot := folder.checkpoints.load_newest():
-        if snapshot.progress["corpus"] != plan.corpus and not settings.no_skip:
-            files = " and ".join(corpus.src for corpus in settings.corpus_options.values())
-            raise UsageError(
-                f"the corpus {files} ({plan.corpus}) is not the one that {folder.path} began with "
-                f"({snapshot.progress['corpus']}); add --no-skip to go on with it"
-            )
-        return snapshot
+def _open_folder(run: Run, cast: Cast, plan: Plan) -> None:
+    """Makes this launch's first changes to the folder, once nothing can be refused any more."""
+    folder = run.folder
+    if plan.goes_back_to is not None:
+        folder.checkpoints.set_aside(plan.goes_back_to, folder.path / "metrics.jsonl", folder.config)
+        run.wants_checkpoint = run.clock.step > 0  # That brings model-latest.npz back.
+    changes = [change._asdict() | {"setting": change.name} for change in plan.history.changes]
+    for change in plan.history.changes:
+        if change.step == run.clock.step:
+            log.info("Going on with %s", change)
+    if plan.history.ranks > run.ranks.size:
+        log.info("An update still has %d batches", run.settings.batches_per_update(plan.history.ranks))
+    cast.save(folder, run.settings, changes=changes)
+
+
+def _start(settings: Settings, cast: Cast) -> Start | None:
+    """Returns what a new run takes from another."""
     if settings.pre_init_model_checkpoint:
         path, parent = Path(settings.pre_init_model_checkpoint), None
     elif settings.init_from:
@@ -88,7 +99,8 @@ def _assemble(settings: Settings, cast: Cast, plan: Plan, ranks: Ranks, folder: 
     devices = [machine.place(member.options.device) for member in cast.members]
     if any(devices) and machine.compile == "step":  # XLA compiles a function for one device.
         machine = replace(machine, compile="off")
-    tickers = user_tickers(settings)
+    own_tickers = user_tickers(settings)
+    tickers = list(own_tickers.values())
     kind = user_class(settings.problem, DefaultProblem, "Problem") if is_users(settings.problem) else DefaultProblem
     with hardware.memory_advice("hid_size, ff_size or the number of layers"):
         parts = {m.name: Part.build(m, cast, settings.seed, device) for m, device in zip(cast.members, devices)}
@@ -106,7 +118,8 @@ def _assemble(settings: Settings, cast: Cast, plan: Plan, ranks: Ranks, folder: 
 
     if settings.translate_dev and plan.dev_sets and translated:
         interval, initially = settings.translate_dev_every, settings.translate_dev_initial
-        tickers.insert(0, TranslateTicker(translate, plan.dev_sets, interval, initially))
+        tickers.insert(0, TranslateTicker(translate, plan.dev_sets, interval, initially, loss))
     launch.add_tickers(run, plan, tickers, [loss, translate] if translated else [loss], started)
+    run.user_tickers = own_tickers
     launch.restore(run, plan)
     return run

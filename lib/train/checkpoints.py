@@ -1,12 +1,15 @@
 """Checkpoint files: arrays by name in a plain `.npz`, with a JSON label as the archive's comment."""
 
+import errno
 import json
 import re
+import shutil
 import zipfile
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +18,8 @@ import numpy as np
 from ..console import log
 from ..data.ragged import Array
 from ..errors import TickmtError, UsageError
-from ..files import atomic_write, open_input
+from ..files import atomic_write, open_input, writing
+from .health import diverged
 
 FORMAT_VERSION = 1
 _MAX_PENDING = 2  # The best weights and a checkpoint often come together. Each holds a copy in memory.
@@ -24,13 +28,22 @@ Label = dict[str, Any]
 
 
 class Damaged(UsageError):
-    pass
+    """A file was read without any error, but its contents are wrong."""
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array], label: Label) -> None:
+    """Writes a checkpoint file, unless an array is not finite."""
+    _check_finite(arrays, path.name)
+    _write_archive(path, arrays, label)
+
+
+def _check_finite(arrays: Mapping[str, Array], file_name: str) -> None:
     for name, array in arrays.items():
         if array.dtype.kind == "f" and not np.isfinite(array).all():
-            raise TickmtError(f"{name} is no longer finite, so {path.name} was not written; lower the learning rate")
+            raise diverged(f"{name} is no longer finite, so {file_name} was not written")
+
+
+def _write_archive(path: Path, arrays: Mapping[str, Array], label: Label) -> None:
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.comment = json.dumps({"format_version": FORMAT_VERSION} | label).encode()
         for name, array in arrays.items():
@@ -47,6 +60,7 @@ def read_arrays(path: Path) -> tuple[Arrays, Label]:
         except MemoryError:
             raise
         except Exception as error:
+            _raise_read_error(error, path)
             raise Damaged(
                 f"{path} is damaged, or is not an .npz file of plain arrays ({type(error).__name__})"
             ) from None
@@ -59,10 +73,22 @@ def read_label(path: Path) -> Label:
         with zipfile.ZipFile(path) as archive:
             label = json.loads(archive.comment)
         version = label["format_version"]
-    except (OSError, ValueError, KeyError, TypeError, zipfile.BadZipFile):
+    except (FileNotFoundError, IsADirectoryError):
+        return {}
+    except (OSError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
+        _raise_read_error(error, path)
         return {}
     check_version(version, path)
     return label
+
+
+def _raise_read_error(error: BaseException | None, path: Path) -> None:
+    """Raises if the disk or the network caused `error`, which `zipfile` may have reported as a bad archive."""
+    while error:
+        # A damaged archive can ask for a place before the start of its file, which is an invalid argument.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise TickmtError(f"cannot read {path}: {error.strerror}; nothing was changed, so try again") from None
+        error = error.__context__
 
 
 def check_version(version: int, path: Path) -> None:
@@ -127,10 +153,16 @@ class Start:
 class Checkpoints:
     """The `checkpoint` folder of a run. Writes go on in the background, one at a time and in order."""
 
-    def __init__(self, path: Path, label: Label | None = None) -> None:
-        self.path, self.label = path, label or {}
+    def __init__(self, locate: Callable[[], Path]) -> None:
+        self._locate = locate
+        self.label: Label = {}
         self._writer = ThreadPoolExecutor(1)
         self._pending: deque[Future[None]] = deque()
+
+    @property
+    def path(self) -> Path:
+        """Where the folder is now."""
+        return self._locate()
 
     def model(self, name: str | int) -> Path:
         return self.path / f"model-{name}.npz"
@@ -139,12 +171,15 @@ class Checkpoints:
         return self.path / f"state-{step}.npz"
 
     def numbered(self, prefix: str) -> dict[int, Path]:
-        matches = (re.fullmatch(rf"{prefix}-(0|[1-9]\d*)\.npz", path.name) for path in self.path.glob("*.npz"))
-        return dict(sorted((int(match[1]), self.path / match[0]) for match in matches if match))
+        """Returns the files named `prefix-STEP.npz` by their steps, oldest first."""
+        folder = self.path
+        paths = folder.iterdir() if folder.is_dir() else ()  # Unlike glob, this does not pass over a read error.
+        matches = (re.fullmatch(rf"{prefix}-(0|[1-9]\d*)\.npz", path.name) for path in paths)
+        return dict(sorted((int(match[1]), folder / match[0]) for match in matches if match))
 
     def steps(self) -> list[int]:
         """Those with both files, oldest first."""
-        return [step for step in self.numbered("state") if self.model(step).exists()]
+        return sorted(self.numbered("state").keys() & self.numbered("model").keys())
 
     def own_files(self) -> list[Path]:
         """Those that training writes."""
@@ -183,9 +218,28 @@ class Checkpoints:
             return snapshot
         if damaged:
             raise UsageError(f"{damaged[max(damaged)]}, and no older checkpoint is whole")
-        if self.numbered("model") or self.model("latest").exists():
+        # Only the first weights can be scored, and so be kept as the best, before there is a checkpoint.
+        if any(read_label(path).get("step") != 0 or "best" not in path.name for path in self.path.glob("model-*.npz")):
             raise UsageError(f"{self.path} has weights but no state to resume; use --init-from and a new folder")
         return None
+
+    def set_aside(self, after: int, *copied: Path) -> None:
+        """Moves the checkpoints `after` a step into a new folder that is never pruned, with copies of other files."""
+        last = self.steps()[-1]
+        names = (f"abandoned-{last}" if number == 1 else f"abandoned-{last}-{number}" for number in count(1))
+        target = next(self.path / name for name in names if not (self.path / name).exists())
+        moved = [self.model("final"), self.model("latest")]
+        if not after:
+            moved += [path for path in self.path.glob("model-*best*.npz") if self.is_ours(path)]
+        for step in reversed(self.steps()):  # If this is cut short, what is left is still a run that can go back.
+            moved += [self.model(step), self.state(step)] if step > after else []
+        with writing(target):
+            target.mkdir()
+            for path in filter(Path.exists, copied):
+                shutil.copy(path, target)
+            for path in filter(Path.exists, moved):
+                path.rename(target / path.name)
+        log.info("The checkpoints after step %d are now in %s", after, target)
 
     def mean(self, steps: Iterable[int]) -> Arrays:
         self.wait()
@@ -197,22 +251,26 @@ class Checkpoints:
         return {name: (array / len(paths)).astype(np.float32) for name, array in total.items()}
 
     def write_weights(self, name: str | int, weights: Arrays, **label: Any) -> None:
-        write_arrays(self.model(name), weights, self.label | label)
+        self._write(self.model(name).name, weights, label)
 
     def write(self, step: int, snapshot: Snapshot, needs: list[int], is_passing: bool = False) -> None:
         """The state goes first, so weights without one were not left by a crash. It `needs` those steps kept."""
         progress = np.frombuffer(json.dumps(snapshot.progress).encode(), np.uint8)
-        label = self.label | {"needs": needs, "passing": is_passing}
-        write_arrays(self.state(step), snapshot.state | {"progress": progress}, label)
+        label = {"needs": needs, "passing": is_passing}
+        self._write(self.state(step).name, snapshot.state | {"progress": progress}, label)
         self.write_weights(step, snapshot.weights, step=step)
 
-    def prune(self, keep: int) -> None:
-        """Keeps the newest, the last `keep` lasting ones (0 for all of them), and whatever those need."""
+    def _write(self, name: str, arrays: Arrays, label: Label) -> None:
+        _check_finite(arrays, name)  # This takes a while, so the folder is located only after it.
+        _write_archive(self.path / name, arrays, self.label | label)
+
+    def prune(self, keep: int, spared: Iterable[int] = ()) -> None:
+        """Keeps the newest, the last `keep` lasting ones (0 for all of them), whatever those need, and the `spared`."""
         labels = {step: read_label(self.state(step)) for step in self.steps()}
         labels = {step: label for step, label in labels.items() if label.get("run") == self.label["run"]}
         passing = {step for step, label in labels.items() if label.get("passing")}
         kept = [*sorted(labels.keys() - passing)[-keep:], max(labels)]
-        needed = {*kept, *(need for step in kept for need in labels[step]["needs"])}
+        needed = {*kept, *spared, *(need for step in kept for need in labels[step]["needs"])}
         for prefix in ("model", "state"):
             for step, path in self.numbered(prefix).items():
                 if (step in passing or (keep and step < kept[0])) and step not in needed and self.is_ours(path):
@@ -220,7 +278,17 @@ class Checkpoints:
 
     def in_background(self, work: Callable[[], None]) -> None:
         self.wait(allowed=_MAX_PENDING - 1)
-        self._pending.append(self._writer.submit(work))
+        self._pending.append(self._writer.submit(self._in_one_place, work))
+
+    def _in_one_place(self, work: Callable[[], None]) -> None:
+        """Does the work again if the folder was renamed under it."""
+        folder = self.path
+        try:
+            work()
+        except Exception:
+            if self.path == folder:
+                raise
+            self._in_one_place(work)
 
     def wait(self, allowed: float = 0) -> None:
         """Waits until only so many writes are unfinished, and raises whatever went wrong in the others."""

@@ -26,6 +26,9 @@ class EvalSet:
     model: str = ""
     tag: str = ""
     classes: Mapping[str, Array] = field(default_factory=dict)  # The places of each class's target tokens.
+    scored_lines: Array | None = None  # The indices of the lines that count, if not all. Only they are in `batch`.
+    method: str = ""  # Names any unusual way of scoring the set, since other scores do not compare with those.
+    main_score: str = "loss"  # The one to go by, where it is measured.
 
 
 def encode_for_scoring(
@@ -64,4 +67,4 @@ def find_metric(
         raise unknown(f"{setting} (BLEU and chrF need --translate-dev):", tag, known)
     is_maximised = not tag.endswith(_MINIMISED) if direction == "auto" else direction == "max"
     part = known[tag]
-    return Metric(tag, is_maximised, fingerprint([*part.lines, part.tag] if part.tag else part.lines))
+    return Metric(tag, is_maximised, fingerprint([*part.lines, *filter(None, (part.tag, part.method))]))

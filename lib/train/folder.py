@@ -1,31 +1,55 @@
 """The run folder: its lock, settings and status."""
 
 import json
+import os
+import re
+import subprocess
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import yaml
 
 from .. import __version__
 from ..errors import TickmtError, UsageError
-from ..files import PARTIAL, locked, write_text
+from ..files import PARTIAL, locked, read_small, write_text
 from ..settings import schema
+from ..settings.layering import SIZES
 from ..settings.sources import read_yaml
 from ..settings.training import Settings
 from .checkpoints import FORMAT_VERSION, Checkpoints, check_identity, check_version, read_label
 
 ABOUT = "run"  # The key in config.yaml that is not a setting.
+_LOCK = ".lock"
+_STATUS = "status.json"
+_STATUS_IF_KILLED = ".status-if-killed.json"
 
 
 class RunFolder:
+    """The files of a run. Once it is claimed, it follows its folder through any renaming."""
+
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
-        self.config = self.path / "config.yaml"
-        self.checkpoints = Checkpoints(self.path / "checkpoint")
+        self._given_path = Path(path)
+        self._lock: BinaryIO | None = None
+        self.checkpoints = Checkpoints(lambda: self.path / "checkpoint")
+
+    @property
+    def path(self) -> Path:
+        """Where the folder is now. Another run may have taken its first name, so never keep this for later."""
+        if not self._lock:
+            return self._given_path
+        lock = Path(f"/proc/self/fd/{self._lock.fileno()}").readlink()
+        if lock.name != _LOCK:
+            raise TickmtError(f"{self._given_path} was removed while the run was using it")
+        return self._given_path if self._given_path.resolve() == lock.parent else lock.parent
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
 
     def read_config(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The stored settings, and the facts about the run."""
@@ -39,17 +63,40 @@ class RunFolder:
     def write_config(self, settings: Settings, **facts: Any) -> None:
         libraries = {name: metadata.version(name) for name in ("tensorflow", "numpy", "sentencepiece", "sacrebleu")}
         about = {"format_version": FORMAT_VERSION, "versions": {"tickmt": __version__} | libraries} | facts
-        values = schema.dump(settings) | {"config": ""}
+        about["folder"] = settings.folder
+        about["sizes"] = {name: settings.hp[name] for name in SIZES if name in settings.hp}
+        if recipe := settings.recipe:
+            # The copy keeps YAML from writing the dicts that the settings share as aliases.
+            about["recipe"] = {"config": recipe.config, "settings": deepcopy(schema.plain(recipe.settings))}
+        values = schema.dump(settings) | {"config": "", "resume_from": None}
         stored = {ABOUT: about} | {schema.dashed(name): value for name, value in values.items()}
         write_text(self.config, yaml.safe_dump(stored, sort_keys=False, allow_unicode=True))
 
-    def write_status(self, state: str, reason: str = "", step: int | None = None) -> None:
-        write_text(self.path / "status.json", json.dumps({"state": state, "reason": reason, "step": step}) + "\n")
+    def write_status(self, state: str, reason: str = "", step: int | None = None, **facts: Any) -> None:
+        self._write_json(_STATUS, {"state": state, "reason": reason, "step": step} | facts)
+
+    def read_status(self) -> dict[str, Any]:
+        """Returns the contents of status.json, or nothing if that is missing or was spoilt."""
+        path = self.path / _STATUS
+        try:
+            return dict(json.loads(read_small(path, schema.MAX_TEXT))) if path.exists() else {}
+        except (ValueError, TypeError):
+            return {}
+
+    def logged_ranks(self) -> int:
+        """Returns the number of ranks that train.log gives for the last launch."""
+        path = self.path / "train.log"
+        counts = re.findall(rb"; (\d+) rank\(s\) through ", path.read_bytes()) if path.exists() else []
+        return int(counts[-1]) if counts else 1
+
+    def _write_json(self, name: str, values: Mapping[str, Any]) -> None:
+        write_text(self.path / name, json.dumps(values) + "\n")
 
     @contextmanager
     def claim(self, identity: Mapping[str, Any]) -> Iterator[None]:
         """Takes the folder for the model that `identity` describes, unless it holds something else."""
-        with locked(self.path / ".lock", busy=f"another run is using {self.path}; stop it, or choose another folder"):
+        busy = f"another run is using {self.path}; stop it, or choose another folder"
+        with locked(self.path / _LOCK, busy) as lock:
             if self.config.exists():
                 if ABOUT not in read_yaml(self.config):
                     raise UsageError(f"the run would overwrite {self.config}; move it, or choose another folder")
@@ -63,14 +110,44 @@ class RunFolder:
             checkpoints.label = {"run": label.get("run") or uuid.uuid4().hex, "identity": dict(identity)}
             for leftover in checkpoints.path.glob(f".*.npz.*{PARTIAL}"):
                 leftover.unlink()
-            yield
+            self._lock = lock
+            try:
+                yield
+            finally:
+                self._lock = None
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        self.write_status("running")
+    def running(self, healthy_step: Callable[[], int | None]) -> Iterator[None]:
+        """Keeps status.json true, however the block ends. The block itself writes the status of an orderly end."""
+        with self._watched():
+            self.write_status("running")
+            try:
+                yield
+            except BaseException as error:
+                state = "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
+                with suppress(TickmtError):  # The disk may be what failed.
+                    self.write_status(state, str(error), healthy_step=healthy_step())
+                raise
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        """A killed process can write nothing, so a shell waits on a pipe from it, and does that if the pipe breaks."""
+        reason = "the process was killed; the same command resumes"
+        self._write_json(_STATUS_IF_KILLED, {"state": "failed", "reason": reason, "step": None})
+        script = (
+            f"trap '' HUP INT TERM USR1; read _ && rm -f {_STATUS_IF_KILLED} || mv -f {_STATUS_IF_KILLED} {_STATUS}"
+        )
+        watcher = subprocess.Popen(
+            script,
+            shell=True,
+            cwd=self.path,
+            env={"PATH": os.environ.get("PATH", "") + os.pathsep + os.defpath},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
         try:
             yield
-        except BaseException as error:
-            with suppress(TickmtError):  # The disk may be what failed.
-                self.write_status("stopped" if isinstance(error, KeyboardInterrupt) else "failed", str(error))
-            raise
+        finally:
+            watcher.communicate(b"\n")

@@ -53,7 +53,7 @@ def build_run(
     size = sum(weight.shape.num_elements() for weight in problem.weights.values())
     log.info("%s weights on %s; %d rank(s) through %s", f"{size:,}", hardware, ranks.size, reducer.name)
     step = Step(problem, optimizer, hardware, reducer, averages=bool(settings.moving_average))
-    return Run(settings, ranks, folder, step, schedule, plan.corpus)
+    return Run(settings, ranks, folder, step, schedule, plan.corpus, plan.history)
 
 
 def add_tickers(run: Run, plan: Plan, own: Sequence[Ticker], measures: Sequence[Measure], started: float) -> None:
@@ -65,7 +65,7 @@ def add_tickers(run: Run, plan: Plan, own: Sequence[Ticker], measures: Sequence[
 
     def in_order() -> Iterator[Ticker]:
         yield stoppers.SignalStopper()
-        yield stoppers.NonFiniteGuard(limit=30 if run.step.hardware.precision == "float16" else 8)
+        yield stoppers.DivergenceGuard(limit=30 if run.step.hardware.precision == "float16" else 8)
         if is_master:
             yield from (Progress(), TimeTicker(s.time_every_steps), Summary(s.params_summary_every_steps))
             if s.wandb_project:
@@ -104,11 +104,17 @@ def restore(run: Run, plan: Plan) -> None:
     plan.origin = None  # As large as the model and its optimizer.
 
 
+def reason_to_stay_finished(run: Run) -> str | None:
+    """Returns why a run that was just restored will make no further update, if that is so."""
+    final = (ticker for ticker in run.tickers if isinstance(ticker, stoppers.Stopper) and ticker.is_final)
+    return next(filter(None, (stopper.reason(run) for stopper in final)), None)
+
+
 def train_run(run: Run, stream: CostBufferIterator | None) -> Ending:
     settings, hardware = run.settings, run.step.hardware
     has_budget = MAKERS[settings.batch_maker].has_budget
     shapes = FewShapes(settings.batch_len * has_budget) if hardware.compile == "step" else TightShapes()
-    size = settings.batches_per_update(run.ranks.size)
+    size = settings.batches_per_update(run.history.ranks)
     arrange = partial(_for_lanes, shapes, hardware.lanes)
     updates = RoundRobinIterator(run.ranks, stream, run.position, size, arrange, run.step.problem.targets)
     with memory_advice(f"--batch-{'len' if has_budget else 'size'}, and raise --update-batches to match"):

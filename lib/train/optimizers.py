@@ -2,16 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
 import tensorflow as tf
 
 from ..distributed.reducers import Tensors
-from ..errors import UsageError
 from ..layers import kernels
 from ..settings.training import OptimizerOptions
+from .globs import rate_factors
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Keller Jordan's coefficients for five steps.
 
@@ -66,25 +65,11 @@ def _orthogonalise(matrices: Tensors, dtype: tf.DType) -> Tensors:
     return results
 
 
-def _matching(weights: dict[str, tf.Variable], option: str, globs: list[str]) -> set[str]:
-    for glob in globs:
-        if not any(fnmatchcase(name, glob) for name in weights):
-            raise UsageError(f"{option}: {glob!r} matches no weight; they have names like {list(weights)[-2]}")
-    return {name for name in weights if any(fnmatchcase(name, glob) for glob in globs)}
-
-
 class Optimizer:
     def __init__(self, kind: str, options: OptimizerOptions, weights: dict[str, tf.Variable]) -> None:
         self.kind, self.options = kind, options
-        trained = _matching(weights, "variables", options.variables or ["*"]) - _matching(
-            weights, "frozen", options.frozen
-        )
-        if not trained:
-            raise UsageError("every weight is frozen, so there is nothing to train")
-        self.weights = {name: weight for name, weight in weights.items() if name in trained}
-        self._factors = dict.fromkeys(weights, 1.0)
-        for glob, factor in options.rate_factors.items():
-            self._factors |= dict.fromkeys(_matching(weights, "rate_factors", [glob]), factor)
+        self._factors = rate_factors(list(weights), options)
+        self.weights = {name: weights[name] for name in self._factors}
         self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.state = {"updates": self.updates}
         self._slots: dict[str, list[tf.Variable]] = {}

@@ -1,5 +1,7 @@
 """Turns a run into a checkpoint and back."""
 
+from dataclasses import asdict
+
 from ..console import log
 from ..data.stream import Position
 from ..errors import UsageError
@@ -7,6 +9,7 @@ from ..hardware import release_freed_memory
 from ..layers.weights import assign, values_of
 from ..settings.span import Clock
 from .checkpoints import Arrays, Snapshot, Start, check_fit, misfits
+from .health import Health
 from .run import Limits, Run
 from .step import Step
 
@@ -14,7 +17,7 @@ _AVERAGE = "average/"
 
 
 def take_snapshot(run: Run) -> Snapshot:
-    tickers = {ticker.key: ticker.saved_state() for ticker in run.tickers}
+    tickers = {key: ticker.saved_state() for key, ticker in run.tickers_by_key().items()}
     progress = {
         "step": run.clock.step,
         "epochs": run.clock.epochs,
@@ -25,6 +28,8 @@ def take_snapshot(run: Run) -> Snapshot:
         "past_epochs": run.past_epochs,
         "tokens": run.tokens,
         "rate_scale": run.rate_scale,
+        "history": asdict(run.history),
+        "health": asdict(run.health),
         "record": run.read_record(),
         "tickers": {key: state for key, state in tickers.items() if state},
     }
@@ -47,21 +52,22 @@ def restore_arrays(step: Step, snapshot: Snapshot) -> None:
 
 
 def resume(run: Run, snapshot: Snapshot) -> None:
+    """Puts the run into the state that the snapshot holds."""
     restore_arrays(run.step, snapshot)
-    progress, settings = snapshot.progress, run.settings
-    if not settings.reset_horizon:
-        run.horizon = Limits(*progress["horizon"])
-    run.previous, run.clock = Clock(*progress["previous"]), run.clock_at(progress["step"], progress["epochs"])
-    if settings.no_skip:
-        run.past_epochs = run.clock.epochs
-    else:
-        run.position, run.past_epochs = Position(*progress["position"]), progress["past_epochs"]
-    run.tokens, run.rate_scale, run.record = progress["tokens"], progress["rate_scale"], progress["record"]
-    for ticker in run.tickers:
-        ticker.restore_state(progress["tickers"].get(ticker.key, {}))
+    progress = snapshot.progress
+    run.horizon = Limits(*progress["horizon"])
+    run.previous = Clock(*progress["previous"])
+    run.clock = run.clock_at(progress["step"], progress["epochs"])
+    run.position = Position(*progress["position"])
+    run.past_epochs = progress["past_epochs"]
+    run.tokens = progress["tokens"]
+    run.rate_scale = progress["rate_scale"]
+    run.record = progress["record"]
+    run.health = Health(**progress["health"])
+    has_own_keys = "history" in progress  # Without that, the users' tickers have their bare keys too.
+    for key, ticker in run.tickers_by_key().items():
+        ticker.restore_state(progress["tickers"].get(key if has_own_keys else ticker.key, {}))
     log.info("Resuming from step %d", run.clock.step)
-    if run.horizon != run.limits and settings.needs_horizon:
-        log.warning("The schedule still ends where it did at the start; --reset-horizon stretches it to the new limit")
 
 
 def start_from(run: Run, start: Start) -> None:

@@ -1,5 +1,6 @@
 """What tickers see of a run, and what they may ask of it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,6 +11,8 @@ from ..distributed.ranks import Ranks
 from ..settings.span import Clock, Span
 from ..settings.training import Settings
 from .folder import RunFolder
+from .health import Health
+from .history import History
 from .schedule import Schedule
 from .tickers.base import DevRun, Ticker
 
@@ -26,8 +29,20 @@ class Limits(NamedTuple):
     steps: int
     epochs: float
 
+    @staticmethod
+    def of(settings: Settings) -> "Limits":
+        return Limits(settings.num_batches, settings.epochs)
+
     def share(self, step: int, epochs: float) -> float:
         return max(step / self.steps, epochs / self.epochs if self.epochs else 0)
+
+    def exceeds(self, other: "Limits") -> bool:
+        """Tells whether either limit is higher than in `other`."""
+        return self.steps > other.steps or (self.epochs or math.inf) > (other.epochs or math.inf)
+
+    def __str__(self) -> str:
+        steps = f"{self.steps} updates" if self.steps != Settings.num_batches or not self.epochs else ""
+        return " or ".join(filter(None, [steps, f"{self.epochs:g} epochs" if self.epochs else ""]))
 
 
 @dataclass
@@ -40,7 +55,10 @@ class Run:
     step: "Step"
     schedule: Schedule
     corpus: str  # Names the training text.
+    history: History
+    health: Health = field(default_factory=Health)
     tickers: list[Ticker] = field(default_factory=list)
+    user_tickers: dict[str, Ticker] = field(default_factory=dict)  # Some of `tickers`, by the name of their state.
     clock: Clock = Clock()
     previous: Clock = Clock()  # Before the last update.
     position: Position = Position()
@@ -52,7 +70,7 @@ class Run:
     wants_checkpoint: bool = False
 
     def __post_init__(self) -> None:
-        self.limits = self.horizon = Limits(self.settings.num_batches, self.settings.epochs)
+        self.limits = self.horizon = Limits.of(self.settings)
 
     def stop(self, reason: str, is_finished: bool = True) -> None:
         """Ends the run after this update. One rank's word is enough."""
@@ -62,6 +80,11 @@ class Run:
     @property
     def is_finished(self) -> bool:
         return bool(self.ending and self.ending.is_finished)
+
+    def tickers_by_key(self) -> dict[str, Ticker]:
+        """Returns all tickers by the names of their states in a checkpoint."""
+        users = set(map(id, self.user_tickers.values()))
+        return {ticker.key: ticker for ticker in self.tickers if id(ticker) not in users} | self.user_tickers
 
     def is_due(self, interval: Span) -> bool:
         return interval.ends_between(self.previous, self.clock)

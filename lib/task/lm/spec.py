@@ -20,6 +20,7 @@ from ...settings.sources import require
 from ...settings.training import Settings
 from ...train.evalset import MAX_SCORED_TOKENS, EvalSet
 from ..spec import EvalText, Measures, Spec
+from ..weight_names import output_names, stack_names
 from .scores import LM_SCORES, WindowScorer, token_classes
 from .windows import Windows
 
@@ -68,6 +69,10 @@ class LmSpec(Spec):
     @property
     def tables(self) -> dict[str, Voc]:
         return dict.fromkeys(("embedding/table", "output/table", "output/bias"), self.voc)
+
+    def weight_names(self) -> list[str]:
+        decoder = stack_names("decoder", self.hp, self.hp.num_layers_dec, has_source=False)
+        return ["embedding/table", *decoder, *output_names(self.hp)]
 
     def build(self, seed: int = 0, prefix: str = "") -> "CausalTransformer":
         from ...layers.weights import Scope

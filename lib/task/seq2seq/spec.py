@@ -1,7 +1,7 @@
 """What a translation model is, apart from its weights."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,8 +18,10 @@ from ...settings.training import Settings
 from ...train.checkpoints import Arrays
 from ...train.evalset import LOSS_SCORES, EvalSet, encode_for_scoring
 from ..spec import EvalText, Measures, Spec
+from ..weight_names import dense_names, output_names, stack_names
 from . import tf1
-from .hp import Hp
+from .hp import Hp, LengthRatios
+from .metrics import Scoring, scorable_lines
 
 if TYPE_CHECKING:
     from .models.transformer import Transformer
@@ -30,8 +32,12 @@ class ModelSpec(Spec):
     HP, ROLES, SCORES, TRANSLATES = Hp, ("source", "target"), LOSS_SCORES, True
 
     hp: Hp
+    length_ratios: Sequence[float] | None = None  # As `LengthRatios`, if they were taken from training pairs.
 
     def __post_init__(self) -> None:
+        unmeasured = LengthRatios.between(self.source.kind, self.target.kind)
+        ratios = LengthRatios(*self.length_ratios) if self.length_ratios else unmeasured
+        object.__setattr__(self, "hp", replace(self.hp, length_ratios=ratios))
         if self.factors and any(voc.kind != "word" for voc in (self.source, *self.factors)):
             raise UsageError("with --feat-vocs, they and --ivoc must be of --type word; split subwords beforehand")
         has_own_subwords = self.target.kind not in ("word", "char") and self.source.tokens != self.target.tokens
@@ -75,6 +81,29 @@ class ModelSpec(Spec):
         arrays = super().read_weights(path, prefix, partly, parent)
         return tf1.convert(arrays, self.hp) if tf1.is_original(arrays) else arrays
 
+    def with_length_ratios(self, usual: Sequence[Sequence[float]], earlier: Self | None) -> Self:
+        ratios = [LengthRatios.around(*bounds) for bounds in usual]
+        if earlier:
+            ratios.append(earlier.hp.length_ratios)
+        return replace(self, length_ratios=[min(x.least for x in ratios), max(x.most for x in ratios)])
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return super().facts | {"length_ratios": list(self.hp.length_ratios)}
+
+    def weight_names(self) -> list[str] | None:
+        if self.kind not in ("transformer", "pointer_generator"):
+            return None
+        hp = self.hp
+        names = ["embedding/table"] if hp.share_emb else ["encoder/embedding/table", "decoder/embedding/table"]
+        names += [f"encoder/factor-{number}/table" for number, _ in enumerate(self.factors, 1)]
+        names += stack_names("encoder", hp, hp.num_layers_enc, has_source=False)
+        names += stack_names("decoder", hp, hp.num_layers_dec, has_source=True)
+        names += output_names(hp)
+        if self.kind == "pointer_generator":
+            names += dense_names("gate", has_bias=True)
+        return names
+
     def build(self, seed: int = 0, prefix: str = "") -> "Transformer":
         from ...layers.weights import Scope
         from .models.pointer_generator import PointerGenerator
@@ -99,7 +128,21 @@ class ModelSpec(Spec):
 
     def eval_set(self, text: EvalText) -> EvalSet:
         batch = encode_for_scoring(text.lines, self.readings_for(text.tag), text.files)
-        return EvalSet(text.name, text.lines, batch, tag=text.tag)
+        sources, references = text.lines
+        scored = scorable_lines(sources, references, text.name)
+        scoring = Scoring.suiting([self.target.rejoin(references[index]) for index in scored])
+        method: str = "" if scoring.tokenizer == "13a" else scoring.tokenizer
+        if len(scored) < len(sources):
+            method += " without blank lines"
+        return EvalSet(
+            text.name,
+            text.lines,
+            batch.take(scored),
+            tag=text.tag,
+            scored_lines=scored,
+            method=method,
+            main_score=scoring.main_metric,
+        )
 
     def measures(self, model: Any, hardware: Hardware, ranks: Ranks, settings: Settings) -> Measures:
         from ...train.scoring import Scorer

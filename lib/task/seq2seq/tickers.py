@@ -7,7 +7,7 @@ from ...train.run import Run
 from ...train.tickers.dev import DevTicker
 from .decoder import Decoder
 from .engine import TensorFlowEngine
-from .metrics import score_translations
+from .metrics import Scoring
 from .pictures import summaries
 
 _SAMPLES = 4  # The first lines of each set are shown in TensorBoard.
@@ -24,7 +24,7 @@ class TranslationMeasure:
 
     def __init__(self, engine: TensorFlowEngine) -> None:
         self.engine, self.spec = engine, engine.spec
-        self._has_signed = False
+        self._signed: set[str] = set()
 
     def __call__(self, run: Run, part: EvalSet) -> dict[str, float]:
         decoder = Decoder(self.engine, self.spec, tag=part.tag)
@@ -43,8 +43,11 @@ class TranslationMeasure:
     def _score(self, run: Run, part: EvalSet, outputs: list[str]) -> dict[str, float]:
         path = run.folder.path / "translations" / f"{part.name}-{run.clock.step}.txt"
         write_text(path, "".join(f"{line}\n" for line in outputs))
-        scores, signatures = score_translations(outputs, list(map(self.spec.target.rejoin, part.lines[1])))
-        if not self._has_signed:
-            log.info("Signatures: %s", "; ".join(f"{name} {text}" for name, text in signatures.items()))
-            self._has_signed = True
+        assert part.scored_lines is not None
+        references = [self.spec.target.rejoin(part.lines[1][index]) for index in part.scored_lines]
+        scored_outputs = [outputs[index] for index in part.scored_lines]
+        scores, signatures = Scoring.suiting(references).score(scored_outputs, [references])
+        if part.name not in self._signed:
+            log.info("Signatures of %s: %s", part.name, "; ".join(f"{name} {x}" for name, x in signatures.items()))
+            self._signed.add(part.name)
         return scores

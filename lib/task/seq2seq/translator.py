@@ -20,7 +20,7 @@ from .decoder import Decoder, Translation
 from .glossary import Glossary
 from .hp import SearchSettings, Variety
 from .jobs import Engine
-from .metrics import score_translations
+from .metrics import Scoring, scorable_lines
 from .spec import ModelSpec
 
 if TYPE_CHECKING:
@@ -108,19 +108,32 @@ class Translator:
         fields = encode_for_scoring([lines], self._readings[:-1], _NAMES).sides
         return self._log_probs(Batch.of(*fields, Ragged.of(ids)))
 
-    def evaluate(self, sources: Iterable[str], references: Iterable[str]) -> dict[str, Any]:
-        """BLEU, chrF and TER with their signatures, the loss, accuracies, and the speed of translating."""
-        lines = _tidied(sources, references)
-        if not lines[0]:
-            raise UsageError("there is nothing to evaluate")
-        losses = self._scorer.summary(encode_for_scoring(lines, self._readings, _NAMES))
-        self._decoder.warm_up(lines[0])
-        started, before = time.perf_counter(), self._decoder.tokens_made
-        outputs = self._decoder.translate(lines[0])
-        seconds, tokens = time.perf_counter() - started, self._decoder.tokens_made - before
-        speed = {"sentences_per_second": len(outputs) / seconds, "tokens_per_second": tokens / seconds}
-        scores, signatures = score_translations(outputs, list(map(self._spec.target.rejoin, lines[1])), with_ter=True)
-        return _lower_keys(scores) | losses | {"speed": speed, "signatures": _lower_keys(signatures)}
+    def evaluate(self, sources: Iterable[str], references: Iterable[str] | Iterable[Iterable[str]]) -> dict[str, Any]:
+        """Returns BLEU, chrF and TER with their signatures, the loss, accuracies, and the speed of translating.
+
+        Several `references` are a list of lines for each translator. The loss is that of a pair's first reference.
+        """
+        lines, all_references = _with_references(sources, references)
+        first_references = [next(filter(str.strip, row), "") for row in zip(*all_references)]
+        scored = scorable_lines(lines, first_references, "the test set")
+        examples = encode_for_scoring([lines, first_references], self._readings, _NAMES)
+        losses = self._scorer.summary(examples.take(scored))
+        outputs, speed = self._timed_translation(lines)
+        texts = [[self._spec.target.rejoin(column[index]) for index in scored] for column in all_references]
+        scoring = Scoring.suiting([line for column in texts for line in column if line.strip()])
+        scores, signatures = scoring.score([outputs[index] for index in scored], texts, with_ter=True)
+        counts = {"pairs": len(scored), "blank_pairs": len(lines) - len(scored)}
+        about = {"main_metric": scoring.main_metric.lower(), "speed": speed, "signatures": _lower_keys(signatures)}
+        return _lower_keys(scores) | losses | counts | about
+
+    def _timed_translation(self, lines: Sequence[str]) -> tuple[list[str], dict[str, float]]:
+        self._decoder.warm_up(lines)
+        tokens_before = self._decoder.tokens_made
+        started = time.perf_counter()
+        outputs = self._decoder.translate(lines)
+        seconds = time.perf_counter() - started
+        tokens = self._decoder.tokens_made - tokens_before
+        return outputs, {"sentences_per_second": len(outputs) / seconds, "tokens_per_second": tokens / seconds}
 
     def _log_probs(self, examples: Batch) -> list[float]:
         return self._scorer.log_probs(examples).tolist()
@@ -164,6 +177,17 @@ def _with_prefixes(lines: Iterable[str], prefixes: Iterable[str] | None) -> tupl
     lines, prefixes = _tidied(lines, prefixes, other="prefixes")
     check_prefixes(prefixes, "the list of prefixes")
     return lines, prefixes
+
+
+def _with_references(sources: Iterable[str], references: Iterable[Any]) -> tuple[list[str], list[list[str]]]:
+    """Returns the tidy sources, and the references as [files, lines]."""
+    lines = tidy_lines(sources)
+    given: Any = references if isinstance(references, str) else list(references)
+    columns = given if given and not isinstance(given[0], str) else [given]
+    tidy_columns = [_tidied(lines, column, other="references")[1] for column in columns]
+    if not lines:
+        raise UsageError("there is nothing to evaluate")
+    return lines, tidy_columns
 
 
 def _lower_keys(values: dict[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,11 @@
 """A ticker is one job that is done as training goes."""
 
 import dataclasses
+import math
 from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -21,10 +22,20 @@ class DevRun:
 
     scores: dict[str, float]
     is_scheduled: bool  # The extra run at the end must not change how a lengthened run goes on.
+    losses: dict[str, float] = dataclasses.field(default_factory=dict)  # By the set's name. They break ties.
+
+
+class Standing(NamedTuple):
+    """How well some weights did by a metric."""
+
+    score: float
+    loss: float | None = None
 
 
 @dataclass(frozen=True)
 class Metric:
+    """A dev score by which weights are compared. Of equal scores, the one with the lower dev loss is the better."""
+
     tag: str
     is_maximised: bool
     dev_set: str  # Names the text, since scores on other text do not compare.
@@ -32,8 +43,19 @@ class Metric:
     def __str__(self) -> str:
         return f"{'max' if self.is_maximised else 'min'} {self.tag} on {self.dev_set}"
 
-    def beats(self, score: float, best: float | None) -> bool:
-        return best is None or (score > best if self.is_maximised else score < best)
+    def standing(self, dev: DevRun) -> Standing | None:
+        """Returns the result of a dev run, unless that measured something else."""
+        if self.tag not in dev.scores:
+            return None
+        return Standing(dev.scores[self.tag], dev.losses.get(self.tag.partition("/")[0]))
+
+    def sort_key(self, standing: Standing) -> tuple[float, float]:
+        """Returns a key that is lower for better weights."""
+        loss = math.inf if standing.loss is None else standing.loss
+        return -standing.score if self.is_maximised else standing.score, loss
+
+    def beats(self, standing: Standing, best: Standing | None) -> bool:
+        return best is None or self.sort_key(standing) < self.sort_key(best)
 
 
 class Ticker:
@@ -96,15 +118,17 @@ class MetricWatcher(Ticker):
     metric: Metric
     _: dataclasses.KW_ONLY
     best: float | None = saved(None)
+    best_loss: float | None = saved(None)
 
     @property
     def key(self) -> str:
         return f"{super().key}: {self.metric}"
 
     def after_dev_run(self, run: "Run", dev: DevRun) -> None:
-        if dev.is_scheduled and (score := dev.scores.get(self.metric.tag)) is not None:
-            is_best = self.metric.beats(score, self.best)
-            self.best = score if is_best else self.best
+        if dev.is_scheduled and (standing := self.metric.standing(dev)):
+            is_best = self.metric.beats(standing, None if self.best is None else Standing(self.best, self.best_loss))
+            if is_best:
+                self.best, self.best_loss = standing
             self.after_score(run, is_best)
 
     def after_score(self, run: "Run", is_best: bool) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...console import log
-from ...errors import TickmtError
 from ...settings.span import Span
 from ..checkpoints import read_arrays
 from ..evalset import EvalSet
+from ..health import diverged
 from ..run import Run
 from .base import DevRun, Ticker, saved
 
@@ -27,6 +27,7 @@ class DevTicker(Ticker):
     sets: Sequence[EvalSet]
     interval: Span
     initially: bool
+    measure_loss: Measure | None = None  # It breaks ties, where `measure` does not give the loss.
     last_step: int = saved(-1)
     is_slow = False
 
@@ -44,14 +45,21 @@ class DevTicker(Ticker):
             self._run(run, is_scheduled=False)
 
     def _run(self, run: Run, is_scheduled: bool) -> None:
-        if self.is_slow and run.clock.step:
+        # The first dev run may keep its weights as the best, and those must never be all that a folder has.
+        if run.clock.step and (self.is_slow or self.last_step <= 0):
             run.notify("before_slow_work")
         self.last_step = run.clock.step
         with run.step.using():
             scores = _measure(run, self.measure, self.sets)
             if any(map(math.isnan, scores.values())):
-                raise TickmtError(f"the dev scores of step {self.last_step} are not finite; lower the learning rate")
-            run.report(DevRun(scores, is_scheduled))
+                raise diverged(f"the dev scores of step {self.last_step} are not finite")
+            losses = {part.name: self._loss(run, part, scores) for part in self.sets}
+            run.report(DevRun(scores, is_scheduled, losses))
+
+    def _loss(self, run: Run, part: EvalSet, scores: dict[str, float]) -> float:
+        known = run.record | scores
+        tag = f"{part.name}/loss"
+        return known[tag] if tag in known else (self.measure_loss or self.measure)(run, part)["loss"]
 
 
 class DevLossTicker(DevTicker):

@@ -13,7 +13,7 @@ from ...settings.training import SaveSettings
 from ..checkpoints import Checkpoints, read_label
 from ..resume import take_snapshot, weights_to_use
 from ..run import Run
-from .base import DevRun, Metric, Ticker, saved
+from .base import DevRun, Metric, Standing, Ticker, saved
 
 _MAX_AVERAGED = 1000
 
@@ -57,12 +57,13 @@ class SaveLoad(Ticker):
             self.interval_steps, is_passing = sorted({*self.interval_steps, step})[-_MAX_AVERAGED:], False
         run.notify("before_checkpoint")
         snapshot, needs = take_snapshot(run), _needs(run)
+        spared = run.health.needed_steps if run.health.is_diverged or not run.is_finished else []
         self.saved_at, self.saved_step = time.monotonic(), step
 
         def write() -> None:
             checkpoints.write(step, snapshot, needs, is_passing)
             checkpoints.write_weights("latest", weights_to_use(snapshot), step=step)
-            checkpoints.prune(self.settings.keep_checkpoints_max)
+            checkpoints.prune(self.settings.keep_checkpoints_max, spared)
 
         checkpoints.in_background(write)
 
@@ -92,27 +93,25 @@ class BestWeights(Ticker):
     metric: Metric
     keep: int
 
-    def on_started(self, run: Run) -> None:
-        """Weights that were best by another measure cannot compete, but must not be lost."""
-        checkpoints = run.folder.checkpoints
-        if (best := checkpoints.model("best")).exists() and self._score(checkpoints, best) is None:
-            former = best.rename(checkpoints.model(f"former-best-{read_label(best).get('step')}"))
-            log.warning("The metric or its dev set has changed; the best weights so far are now %s", former)
-
     def after_dev_run(self, run: Run, dev: DevRun) -> None:
-        if (score := dev.scores.get(self.metric.tag)) is None:
+        if not (standing := self.metric.standing(dev)):
             return
-        checkpoints, step, weights = run.folder.checkpoints, run.clock.step, values_of(run.step.weights)
+        checkpoints = run.folder.checkpoints
+        step = run.clock.step
+        weights = values_of(run.step.weights)
+        label = {"step": step, "metric": str(self.metric), **standing._asdict()}
 
         def write() -> None:
-            label = {"step": step, "metric": str(self.metric), "score": score}
-            if self.metric.beats(score, self._score(checkpoints, checkpoints.model("best"))):
+            self._change_metric(checkpoints)
+            if self.metric.beats(standing, self._standing(checkpoints, checkpoints.model("best"))):
                 checkpoints.write_weights("best", weights, **label)
             if self.keep:
                 new = checkpoints.model(f"best-{step}")
-                scores = {path: self._score(checkpoints, path) for path in checkpoints.numbered("model-best").values()}
-                rivals = {path: value for path, value in (scores | {new: score}).items() if value is not None}
-                losers = sorted(rivals, key=rivals.__getitem__, reverse=self.metric.is_maximised)[self.keep :]
+                older = {
+                    path: self._standing(checkpoints, path) for path in checkpoints.numbered("model-best").values()
+                }
+                rivals = {path: self.metric.sort_key(x) for path, x in (older | {new: standing}).items() if x}
+                losers = sorted(rivals, key=rivals.__getitem__)[self.keep :]
                 if new not in losers:
                     checkpoints.write_weights(f"best-{step}", weights, **label)
                 for path in losers:
@@ -120,9 +119,28 @@ class BestWeights(Ticker):
 
         checkpoints.in_background(write)
 
-    def _score(self, checkpoints: Checkpoints, path: Path) -> float | None:
+    def _change_metric(self, checkpoints: Checkpoints) -> None:
+        """Sets aside weights that were best by another measure, and brings back any that were best by this one."""
+        best = checkpoints.model("best")
+        if self._standing(checkpoints, best):
+            return
+        formers = sorted(checkpoints.path.glob("model-former-best-*.npz"))
+        own = next((path for path in formers if self._standing(checkpoints, path)), None)
+        if best.exists():
+            name = f"former-best-{read_label(best).get('step')}"
+            while checkpoints.model(name).exists():
+                name += "-again"
+            log.warning(
+                "The metric or its dev set has changed; the best weights so far are now %s", f"model-{name}.npz"
+            )
+            best.rename(checkpoints.model(name))
+        if own:
+            own.rename(best)
+
+    def _standing(self, checkpoints: Checkpoints, path: Path) -> Standing | None:
         label = read_label(path)
-        return label["score"] if label.get("metric") == str(self.metric) and checkpoints.is_ours(path) else None
+        is_comparable = label.get("metric") == str(self.metric) and checkpoints.is_ours(path)
+        return Standing(label["score"], label.get("loss")) if is_comparable else None
 
 
 @dataclass

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...console import log
-from ...errors import TickmtError
 from ...settings.span import Span
+from ..health import diverged
 from ..run import Run
 from .base import MetricWatcher, Ticker, saved
 
@@ -101,15 +101,30 @@ class SignalStopper(Stopper):
 
 
 @dataclass
-class NonFiniteGuard(Ticker):
-    """The step skips an update that is not finite. This fails the run if that goes on."""
+class DivergenceGuard(Ticker):
+    """Keeps `run.health` up to date, and fails the run if the step keeps skipping updates that are not finite."""
 
     limit: int
-    in_a_row: int = 0
+    skipped_in_a_row: int = 0
+
+    def before_checkpoint(self, run: Run) -> None:
+        run.health.unjudged_steps = sorted({*run.health.unjudged_steps, run.clock.step})
 
     def on_record(self, run: Run, values: dict[str, float]) -> None:
-        self.in_a_row = self.in_a_row + 1 if values.get("Train/skipped") else 0
-        if self.in_a_row:
+        if "Train/loss" not in values:
+            return
+        is_skipped = bool(values["Train/skipped"])
+        was_diverged = run.health.is_diverged
+        run.health.observe(run.clock.step, values["Train/loss"], is_skipped)
+        if run.health.is_diverged and not was_diverged:
+            log.warning("The loss has jumped. If it stays high, lower the learning rate; the run then goes back")
+        self.skipped_in_a_row = self.skipped_in_a_row + 1 if is_skipped else 0
+        if is_skipped:
             log.warning("Skipped update %d: its loss or gradient is not finite", run.clock.step)
-        if self.in_a_row >= self.limit:
-            raise TickmtError(f"{self.in_a_row} updates in a row were not finite; lower the learning rate")
+        if self.skipped_in_a_row >= self.limit:
+            raise diverged(f"{self.skipped_in_a_row} updates in a row were not finite")
+
+    def close(self, run: Run) -> None:
+        """After a failure, the last update's record is still open. It may vouch for the checkpoint before it."""
+        if "Train/loss" in (values := run.read_record()):
+            run.health.observe(run.clock.step, values["Train/loss"], bool(values["Train/skipped"]))

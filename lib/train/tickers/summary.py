@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -10,6 +11,7 @@ import numpy as np
 from tensorboard.compat.proto import event_pb2, summary_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from ...console import log
 from ...files import sync, writing
 from ...layers.weights import values_of
 from ...settings.span import Span
@@ -104,9 +106,17 @@ class WandbTicker(Ticker):
         self._run.config.update(self.config, allow_val_change=True)
 
     def on_record(self, run: Run, values: dict[str, float]) -> None:
-        if _worth_logging(run, values):
-            self._run.log(values, step=run.clock.step)
+        if self._run and _worth_logging(run, values):
+            self._send(lambda: self._run.log(values, step=run.clock.step))
 
     def close(self, run: Run) -> None:
         if self._run:
-            self._run.finish(exit_code=0 if run.ending else 1)
+            self._send(lambda: self._run.finish(exit_code=0 if run.ending else 1))
+
+    def _send(self, call: Callable[[], None]) -> None:
+        """A scheduler's signal also ends W&B's helper process, just when the run has to save."""
+        try:
+            call()
+        except Exception as error:
+            self._run = None
+            log.warning("Weights & Biases has failed, and gets nothing more from this launch: %r", error)
