@@ -13,7 +13,31 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
-log = logging.getLogger("tickmt")
+_public_log = logging.getLogger("tickmt")  # A host program sets this one up, or the command does.
+
+
+class _CompleteLog(logging.Logger):
+    """A logger outside the standard tree, so that train.log gets every line whatever the host program shows."""
+
+    def isEnabledFor(self, level: int) -> bool:
+        return level >= logging.INFO
+
+
+class _Publish(logging.Handler):
+    """Passes lines on to the standard tree. Where nobody has set that up, Python prints the warnings."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if _public_log.isEnabledFor(record.levelno):
+            _public_log.handle(record)
+
+
+log = _CompleteLog("tickmt")
+log.addHandler(_Publish())
+
+
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """Says nothing: a full disk is reported once, by whatever else fails to write."""
 
 
 class _Format(logging.Formatter):
@@ -46,10 +70,9 @@ def log_to_console(speaks: bool) -> None:
     """Sets logging up for a command. Of several ranks, one `speaks`."""
     handler = _StandardError()
     handler.setFormatter(_Format(datefmt="%H:%M:%S"))
-    log.handlers = [handler]
-    log.propagate = False
-    logging.raiseExceptions = False  # A full disk is reported once, by whatever else fails to write.
-    log.setLevel(logging.INFO if speaks else logging.ERROR)
+    _public_log.handlers = [handler]
+    _public_log.propagate = False
+    _public_log.setLevel(logging.INFO if speaks else logging.ERROR)
 
 
 @contextmanager
@@ -58,9 +81,10 @@ def recorded_log() -> Iterator[Callable[[Path], None]]:
     waiting = MemoryHandler(capacity=1)
 
     def write_to(path: Path) -> None:
-        handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+        handler = _LogFile(path, encoding="utf-8", errors="backslashreplace")
         handler.setFormatter(_Format(datefmt="%Y-%m-%d %H:%M:%S"))
         waiting.setTarget(handler)
+        waiting.flush()
 
     log.addHandler(waiting)
     try:
