@@ -4,6 +4,7 @@ import traceback
 from pathlib import Path
 from typing import Any, Literal
 
+from . import hardware
 from .data.mkvoc import VocSettings, write_voc
 from .distributed.ranks import connect
 from .errors import EXIT_FAILED
@@ -23,12 +24,15 @@ def train_model(folder: str | Path, **settings: Any) -> Ending:
     """`nmt train`, also under mpirun. Returns `(is_finished, reason)`; the same call resumes a stopped run."""
     ranks = connect()
     try:
-        return training.train(ranks.on_master(lambda: configure(settings | {"folder": folder})), ranks)
+        with hardware.keeping_freed_memory(), hardware.restoring_arithmetic():
+            return training.train(ranks.on_master(lambda: configure(settings | {"folder": folder})), ranks)
     except Exception as error:
         if ranks.size > 1 and not getattr(error, "on_all_ranks", False):  # The others would wait for ever.
             traceback.print_exc()
             ranks.abort(EXIT_FAILED)
         raise
+    finally:
+        ranks.release_cores()
 
 
 def average(folder: str | Path, output: str | Path, last: int = averaging.AverageSettings.last) -> list[int]:

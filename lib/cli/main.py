@@ -2,13 +2,15 @@
 
 import gc
 import importlib
+import os
 import signal
 import sys
 import time
 import traceback
+from contextlib import nullcontext
 from typing import NoReturn
 
-from .. import __version__
+from .. import __version__, hardware
 from ..console import discard, log_to_console
 from ..distributed.ranks import Ranks, connect, launch
 from ..errors import EXIT_FAILED, EXIT_RESUMABLE, TickmtError, UsageError, unknown
@@ -26,11 +28,15 @@ COMMANDS = {
     "doctor": "Show what this installation has",
 }
 _ON_ALL_RANKS = ("train", "translate", "score", "evaluate", "doctor")
+_RUNS_A_MODEL = ("train", "translate", "score", "evaluate")
 _GRACE_SECONDS = 3
 
 
 def main() -> NoReturn:
     sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
+    hardware.silence_tensorflow()
+    if sys.argv[1:2] in (["export"], ["import"]):  # They need no GPU, and must not take one's memory from a run.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     status = run(sys.argv[1:])
     gc.freeze()  # Or Python would walk through all of TensorFlow's objects on its way out.
     sys.exit(status)
@@ -53,7 +59,8 @@ def run(argv: list[str]) -> int:
         module = importlib.import_module(f".{command}_" if command == "import" else f".{command}", __package__)
         if ranks.size > 1 and command not in _ON_ALL_RANKS:
             raise UsageError(f"nmt {command} runs as one process; start it without mpirun")
-        status = module.main(argv[1:], ranks) or 0
+        with hardware.keeping_freed_memory() if command in _RUNS_A_MODEL else nullcontext():
+            status = module.main(argv[1:], ranks) or 0
         sys.stdout.flush()
         return status
     except BrokenPipeError:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from ..errors import TickmtError, UsageError, missing_extra
-from ..hardware import usable_cores
+from ..hardware import default_environment, forked_error, usable_cores
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -42,6 +42,9 @@ class Ranks:
     rank = local_rank = 0
     size = local_size = 1
 
+    def __init__(self) -> None:
+        self._process_id = os.getpid()
+
     @property
     def is_master(self) -> bool:
         return self.rank == 0
@@ -67,6 +70,9 @@ class Ranks:
         """Lends this rank the cores of those that are waiting for it."""
         yield
 
+    def release_cores(self) -> None:
+        """Gives this process back all the cores that it had before the ranks divided them."""
+
     def on_master(self, function: Callable[[], T]) -> T:
         """Calls `function` on rank 0, and gives every rank its result or its refusal."""
         outcome: Any = None
@@ -83,6 +89,8 @@ class Ranks:
 
     def share(self, function: Callable[[T], R], items: Sequence[T], lanes: int = 1) -> list[R]:
         """`map` for items that all ranks hold, with the work divided between ranks and their lanes."""
+        if os.getpid() != self._process_id:
+            raise forked_error()
         with ThreadPoolExecutor(lanes) as pool:
             parts = self.allgather(list(pool.map(function, items[self.rank :: self.size])))
         return [parts[index % self.size][index // self.size] for index in range(len(items))]
@@ -90,10 +98,11 @@ class Ranks:
 
 class MpiRanks(Ranks):
     def __init__(self, expected: Launch) -> None:
-        # Horovod's own thread waits inside MPI, and would otherwise take a third of a rank's core.
-        os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
+        super().__init__()
         try:
-            from mpi4py import MPI
+            # Horovod's own thread waits inside MPI, and would otherwise take a third of a rank's core.
+            with default_environment(OMPI_MCA_mpi_yield_when_idle="1"):
+                from mpi4py import MPI
         except ImportError:
             raise missing_extra(f"{expected.size} ranks were started, but mpi4py", "mpi") from None
         except RuntimeError as error:
@@ -121,6 +130,9 @@ class MpiRanks(Ranks):
             yield
         finally:
             _use_cores(self._share)
+
+    def release_cores(self) -> None:
+        _use_cores(self._cores)
 
     def broadcast(self, value: T) -> T:
         from mpi4py.util import pkl5  # Not limited to 2 GiB, which a large model's state exceeds.
