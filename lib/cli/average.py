@@ -3,8 +3,10 @@
 from ..distributed.ranks import Ranks
 from ..settings.sources import parse_flags
 from ..task.averaging import AverageSettings, average
+from .output import report
 
 
 def main(argv: list[str], ranks: Ranks) -> None:
     settings = AverageSettings(**parse_flags(AverageSettings, argv, "average", __doc__))
-    print(f"{settings.output}: the mean of steps {', '.join(map(str, average(settings)))}")
+    steps = ", ".join(map(str, average(settings)))
+    report(f"{settings.output}: the mean of steps {steps}", settings.output)

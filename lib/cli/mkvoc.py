@@ -4,9 +4,10 @@ from ..data.mkvoc import VocSettings, write_voc
 from ..data.voc import SPECIALS
 from ..distributed.ranks import Ranks
 from ..settings.sources import parse_flags
+from .output import report
 
 
 def main(argv: list[str], ranks: Ranks) -> None:
     settings = VocSettings(**parse_flags(VocSettings, argv, "mkvoc", __doc__))
     voc, coverage = write_voc(settings)
-    print(f"{settings.outvoc}: {len(voc) - len(SPECIALS)} tokens, coverage {coverage:.2%}")
+    report(f"{settings.outvoc}: {len(voc) - len(SPECIALS)} tokens, coverage {coverage:.2%}", settings.outvoc)

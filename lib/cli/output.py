@@ -8,10 +8,15 @@ from typing import TypeVar
 
 from ..console import progress_bar
 from ..distributed.ranks import Ranks
-from ..files import atomic_write, writing
+from ..files import atomic_write, descriptor_of, writing
 
 T = TypeVar("T")
 STANDARD_OUTPUT = "-"
+
+
+def report(summary: str, output: str) -> None:
+    """Prints a command's summary, on standard error if the file that it wrote was standard output."""
+    print(summary, file=sys.stderr if descriptor_of(output) == 1 else sys.stdout)
 
 
 def stream(

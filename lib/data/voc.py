@@ -16,7 +16,7 @@ import numpy as np
 import sentencepiece
 
 from ..errors import UsageError
-from ..files import fingerprint, read_small, write_text
+from ..files import compression_of, fingerprint, read_small, write_text
 from .ragged import Array, Ragged
 from .text import tidy
 
@@ -175,6 +175,11 @@ def load_voc(path: str | Path) -> Voc:
     """Opens a vocabulary of ours, or a pickled one of the original."""
     data = read_small(path, _MAX_FILE_BYTES)
     try:
+        # Earlier releases wrote plain vocabularies under any name, and runs still name those files.
+        if (compression := compression_of(path)) and not data.startswith((b"{", pickle.PROTO)):
+            data = compression(io.BytesIO(data), "rb").read(_MAX_FILE_BYTES + 1)
+            if len(data) > _MAX_FILE_BYTES:
+                raise UsageError(f"{path} unpacks to more than the limit of {_MAX_FILE_BYTES >> 20} MiB")
         if data.startswith(pickle.PROTO):
             return _OriginalReader(io.BytesIO(data)).load().voc
         stored = json.loads(data)

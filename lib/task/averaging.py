@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import UsageError
-from ..files import refuse_overwriting
+from ..files import compression_of, refuse_overwriting
 from ..settings.schema import setting
 from ..settings.sources import require
 from ..train.checkpoints import read_label, write_arrays
@@ -21,6 +21,8 @@ class AverageSettings:
 def average(settings: AverageSettings) -> list[int]:
     """Returns the steps that went into the mean."""
     require(settings, "folder", "output")
+    if compression_of(settings.output):
+        raise UsageError(f"weights cannot be loaded from a compressed file such as {settings.output}; name it *.npz")
     checkpoints = RunFolder(settings.folder).checkpoints
     steps = list(checkpoints.numbered("model"))[-settings.last :]
     if len(steps) < settings.last:

@@ -1,9 +1,7 @@
 """Writes a trained model for programs that do not have tickmt."""
 
 import json
-import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -11,12 +9,12 @@ from typing import Any, Literal
 from ... import hardware
 from ...data.voc import MarianVoc, SubwordVoc
 from ...errors import UsageError
-from ...files import partial_path, write_text, writing
+from ...files import atomic_folder, write_text
 from ...settings import schema
 from ...settings.schema import setting
 from ...settings.sources import require
 from ...settings.training import HardwareSettings
-from ..loading import WeightsChoice, read_trained
+from ..loading import Trained, WeightsChoice, read_trained
 from .ct2.convert import check_convertible, convert, token_names
 from .hp import SearchSettings
 from .spec import ModelSpec
@@ -50,12 +48,9 @@ def export(given: Mapping[str, Any]) -> None:
     trained = read_trained(settings, ModelSpec, given)
     if not is_saved_model:
         check_convertible(trained.spec)
-    with _new_folder(output) as folder:
+    with atomic_folder(output) as folder:  # A server must never load half of it.
         if is_saved_model:
-            hardware.start(HardwareSettings(device="/cpu:0"))
-            from .savedmodel import save
-
-            save(trained, folder, "float32" if settings.precision == "auto" else settings.precision)
+            _save_model(trained, folder, "float32" if settings.precision == "auto" else settings.precision)
         else:
             convert(trained, folder, settings.int8)
         names = dict(zip(ModelSpec.ROLES, token_names(trained.spec)))
@@ -66,15 +61,12 @@ def export(given: Mapping[str, Any]) -> None:
                 (folder / f"{side}.spm").write_bytes(voc.model)
 
 
-@contextmanager
-def _new_folder(path: Path) -> Iterator[Path]:
-    """A folder that takes the place of `path` only once it is whole, so that a server never loads half of it."""
-    target = path.resolve()
-    partial = partial_path(target)
-    with writing(path):
-        try:
-            partial.mkdir(parents=True)
-            yield partial
-            partial.replace(target)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+def _save_model(trained: Trained[ModelSpec], folder: Path, precision: str) -> None:
+    """Works on the CPU, but starts TensorFlow as training would, because the same program may go on to that."""
+    hardware.start(HardwareSettings())
+    import tensorflow as tf
+
+    from .savedmodel import save
+
+    with tf.device("/cpu:0"):
+        save(trained, folder, precision)

@@ -7,10 +7,11 @@ from typing import Any, Literal
 from ... import hardware
 from ...data.voc import load_voc
 from ...errors import UsageError
+from ...files import removed_on_failure
 from ...settings import schema
 from ...settings.schema import setting
 from ...settings.sources import require
-from ...settings.training import HardwareSettings, Settings
+from ...settings.training import Settings
 from ...train.checkpoints import Arrays, check_fit
 from ...train.folder import RunFolder
 from ..cast import Cast
@@ -45,12 +46,19 @@ def import_model(settings: ImportSettings) -> None:
         spec, weights = read_marian(settings.weights, settings.hp, settings.typical_length)
     else:
         spec, weights = _read_tf1(settings)
-    hardware.start(HardwareSettings(device="/cpu:0"))
-    check_fit(weights, spec.build().weights, settings.weights)
-    with folder.claim(Cast.alone(spec).identity):
+    with hardware.import_tensorflow().Graph().as_default():  # A graph gives the shapes without starting any device.
+        check_fit(weights, spec.build().weights, settings.weights)
+    new_paths = _new_paths(folder)
+    with folder.claim(Cast.alone(spec).identity), removed_on_failure(*new_paths):
         folder.checkpoints.write_weights("latest", weights, step=0)
         Cast.alone(spec).save(folder, schema.load(Settings, FINE_TUNING if is_marian else {}))
         folder.write_status("finished", f"imported from {settings.format}", 0)
+
+
+def _new_paths(folder: RunFolder) -> list[Path]:
+    """Returns what an import will create. The folder may exist already, and hold the user's own files."""
+    contents = [folder.config, folder.checkpoints.path, folder.path / "vocabulary", folder.path / "status.json"]
+    return [path for path in (*contents, folder.path) if not path.exists()]
 
 
 def _read_tf1(settings: ImportSettings) -> tuple[Spec, Arrays]:
