@@ -21,7 +21,7 @@ import numpy as np
 
 from ..console import log, progress_bar
 from ..errors import UsageError
-from ..files import PARTIAL, file_digest, fingerprint, locked, sync, write_text, writing
+from ..files import PARTIAL, file_digest, fingerprint, locked, removed_on_failure, sync, write_text, writing
 from ..hardware import usable_cores
 from . import text
 from .mapping import mapped
@@ -158,13 +158,11 @@ def cached(folder: Path, fill: Callable[[Path], dict[str, Any]]) -> dict[str, An
                 for stale in (partial, folder):
                     shutil.rmtree(stale, ignore_errors=True)
                 partial.mkdir()
-                try:
+                with removed_on_failure(partial):
                     facts = fill(partial)
                     sizes = {path.name: path.stat().st_size for path in partial.iterdir()}
                     write_text(partial / "facts.json", json.dumps({"facts": facts, "sizes": sizes}))
                     partial.rename(folder)
-                finally:
-                    shutil.rmtree(partial, ignore_errors=True)
     return json.loads((folder / "facts.json").read_bytes())["facts"]
 
 
