@@ -14,7 +14,8 @@ from ....data.ragged import Array
 from ....data.voc import EOS, UNK
 from ....distributed.ranks import Ranks
 from ....errors import UsageError, missing_extra
-from ....hardware import usable_cores, wanted_gpus
+from ....files import removed_on_failure
+from ....hardware import never_free_after_fork, usable_cores, wanted_gpus
 from ....settings.training import HardwareSettings
 from ...loading import Trained
 from ..jobs import Hypothesis, Job, batches_of, in_order
@@ -52,12 +53,13 @@ class CTranslate2Engine:
         place = {"device": "cuda", "device_index": gpus[ranks.local_rank % len(gpus)]} if gpus else {}
         precision = "int8" if int8 else "float32" if settings.precision == "auto" else settings.precision
         threads = {"inter_threads": self._lanes, "intra_threads": max(1, cores // self._lanes)}
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, removed_on_failure(Path(folder)):
             convert(trained, Path(folder), int8)
             try:
                 self._translator = ctranslate2.Translator(folder, compute_type=precision, **place, **threads)
             except (ValueError, RuntimeError) as error:
                 raise UsageError(f"CTranslate2 cannot start with this --device and --precision: {error}") from None
+        never_free_after_fork(self)
 
     def search(self, jobs: Sequence[Job]) -> list[list[Hypothesis]]:
         def run(index: Array) -> list[list[Hypothesis]]:
