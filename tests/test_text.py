@@ -8,6 +8,8 @@ import unicodedata
 
 import pytest
 from helpers import NMT, run, write_lines
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tickmt.data import text
 from tickmt.data.cache import TextCorpus, open_corpus
@@ -67,7 +69,7 @@ def test_only_lf_ends_a_line(tmp_path, odd):
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
-        (("a\n" * 10, "b\n" * 9 + "\n"), r"train.de has 9 lines but .*train.en has 10"),
+        (("a\n" * 10, "b\n" * 9), r"train.de has 9 lines but .*train.en has 10"),
         (("a\n" * 9, "b\n" * 200_000), r"train.de has 200000 lines but .*train.en has 9"),
         (("a\nb\n", "a\nfünf\n".encode("latin-1")), r"train.de, line 2, is not UTF-8"),
         (("a\nb\n", "a\nb\n".encode("utf-16")), r"train.de, line 1, is not UTF-8"),
@@ -90,6 +92,40 @@ def test_cut_off_archives_are_refused(tmp_path, name):
     (tmp_path / name).write_bytes(SAVED[name][:-6])
     with pytest.raises(UsageError, match="cut off"):
         text.read_whole([str(tmp_path / name)])
+
+
+def test_files_of_equal_length_may_end_in_blank_lines(tmp_path):
+    corpus = corpus_of(tmp_path, "a\nb\nc\n\n\n", "a\n\nb\nc\na\n")
+    selection = select(corpus, Filters((9, 9)))
+    assert selection.kept.tolist() == [0, 2]
+    assert selection.dropped["with an empty side"] == 3
+
+
+@given(st.lists(st.lists(st.sampled_from(["a", "b c", "", " \r"]), max_size=6), min_size=1, max_size=3))
+def test_aligned_files_give_the_lines_that_all_of_them_have(tmp_path_factory, files):
+    folder = tmp_path_factory.mktemp("aligned")
+    paths = [str(write_lines(folder / str(place), lines)) for place, lines in enumerate(files)]
+    shortest = min(map(len, files))
+    last_text = max((number for lines in files for number, line in enumerate(lines, 1) if line.strip()), default=0)
+
+    def rows(**options):
+        return [row for block in text.read_aligned(paths, **options) for row in zip(*block)]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text, "_BLOCK_BYTES", 3)  # Blank lines then span several blocks.
+        if last_text > shortest:
+            with pytest.raises(UsageError, match="must align line by line"):
+                rows()
+        else:
+            expected = [tuple(line.strip() for line in row) for row in zip(*files)]
+            assert rows() == expected[:last_text]
+            assert rows(keep_blank_end=True) == expected
+
+
+def test_blank_lines_that_end_every_file_do_not_change_a_corpus(tmp_path):
+    plain = corpus_of(tmp_path, "a\n\nb\n", "b\n\nc\n")
+    padded = corpus_of(tmp_path, "a\n\nb\n\n", "b\n\nc\n\n\n")
+    assert padded.facts["content"] == plain.facts["content"]
 
 
 def test_an_empty_column_does_not_shift_the_others(tmp_path):

@@ -1,29 +1,25 @@
 """The one text reader: UTF-8, lines ended by LF, composed accents and tidy spaces."""
 
-import bz2
 import codecs
-import gzip
-import lzma
 import re
 import sys
 import unicodedata
-import zlib
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError
-from ..files import open_input
+from ..files import DAMAGED_ARCHIVE, compression_of, open_input
 
 STANDARD_INPUT = "-"
 MAX_LINE_BYTES = 1 << 20
 _BLOCK_BYTES = 1 << 18
-_OPENERS: dict[str, Callable[[Any], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _EDGES = " \t\r\ufeff"
 _SPACES = re.compile("  +")
+Columns = list[list[bytes]]  # The same undecoded lines of each of some aligned files.
 
 
 def tidy(line: str) -> str:
@@ -60,9 +56,9 @@ def raw_blocks(path: str) -> Iterator[list[bytes]]:
     """The file's lines, undecoded, some at a time. From a pipe, a line comes as soon as it is written."""
     with ExitStack() as stack:
         file: Any = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(open_input(path))
-        if opener := _OPENERS.get(Path(path).suffix.lower()):
-            file = stack.enter_context(opener(file))
-        read = file.read if opener else file.read1
+        if compression := compression_of(path):
+            file = stack.enter_context(compression(file, "rb"))
+        read = file.read if compression else file.read1
         count, rest = 0, b""
         try:
             while data := read(_BLOCK_BYTES):
@@ -73,7 +69,7 @@ def raw_blocks(path: str) -> Iterator[list[bytes]]:
                 if lines:
                     count += len(lines)
                     yield lines
-        except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        except DAMAGED_ARCHIVE as error:
             raise UsageError(f"{path} is damaged or cut off after line {count}: {error}") from None
         if not count and b"\r" in rest.strip():
             raise UsageError(f"{path} ends its lines with CR alone; save it with LF or CRLF")
@@ -89,25 +85,22 @@ def read_blocks(path: str, skip_bad: bool = False) -> Iterator[list[str]]:
         count += len(block)
 
 
-def aligned_blocks(paths: Sequence[str]) -> Iterator[tuple[int, list[list[bytes]]]]:
-    """The number of a block's first line, and the same undecoded lines of each file."""
-    leader = _without_blank_end(raw_blocks(paths[0]))
-    followers = [chain.from_iterable(_without_blank_end(raw_blocks(path))) for path in paths[1:]]
+def aligned_blocks(paths: Sequence[str], keep_blank_end: bool = False) -> Iterator[tuple[int, Columns]]:
+    """Yields the number of a block's first line, and the same undecoded lines of each file.
+
+    Lines at the end that are blank in every file are left out, unless `keep_blank_end` is set.
+    A corpus is known by its lines when a run resumes, so an editor's extra blank line must not change them.
+    """
+    blocks = _side_by_side(paths)
     count = 0
-    for block in chain(leader, [[]]):
-        columns = [block, *(list(islice(lines, len(block) or 1)) for lines in followers)]
-        if any(len(column) != len(block) for column in columns):
-            rests = [chain.from_iterable(leader), *followers]
-            counts = [count + len(column) + sum(1 for _ in rest) for column, rest in zip(columns, rests)]
-            raise _misaligned(paths, counts)
-        if block:
-            yield count + 1, columns
-        count += len(block)
+    for columns in blocks if keep_blank_end else _without_blank_end(blocks):
+        yield count + 1, columns
+        count += len(columns[0])
 
 
-def read_aligned(paths: Sequence[str]) -> Iterator[list[list[str]]]:
-    """Blocks of the same lines of each file, as tidy text."""
-    for first, columns in aligned_blocks(paths):
+def read_aligned(paths: Sequence[str], keep_blank_end: bool = False) -> Iterator[list[list[str]]]:
+    """Yields blocks of the same lines of each file, as tidy text."""
+    for first, columns in aligned_blocks(paths, keep_blank_end):
         yield [_tidy_block(column, path, first) for path, column in zip(paths, columns)]
 
 
@@ -126,32 +119,62 @@ def check_readable(*paths: str) -> None:
             if path == STANDARD_INPUT or Path(path).is_fifo():
                 continue
         open_input(path).close()
-    if len(paths) > 1 and all(Path(path).is_file() for path in paths):
+    if len(paths) > 1 and all(map(is_regular_file, paths)):
         deque(aligned_blocks(paths), maxlen=0)
 
 
-def _misaligned(paths: Sequence[str], counts: list[int]) -> UsageError:
-    note = ""
-    for path, count in zip(paths, counts):
-        if Path(path).is_file():
-            _tidy_block(next(raw_blocks(path), [])[:1], path, 1)  # UTF-16 miscounts, and that is the cause to name.
-            note = " (blank lines at the end do not count)" if sum(map(len, raw_blocks(path))) > count else note
-    other = next(index for index, count in enumerate(counts) if count != counts[0])
-    return UsageError(
-        f"{paths[other]} has {counts[other]} lines but {paths[0]} has {counts[0]}{note}; "
+def is_regular_file(path: str) -> bool:
+    """Tells whether the text can be read more than once, which that of a pipe cannot."""
+    return path != STANDARD_INPUT and Path(path).is_file()
+
+
+def _is_blank(line: bytes) -> bool:
+    return not line.strip(b" \t\r")
+
+
+def _side_by_side(paths: Sequence[str]) -> Iterator[Columns]:
+    """Yields the lines that all files have. Any that go past the end of the shortest file must be blank."""
+    leader = raw_blocks(paths[0])
+    followers = [chain.from_iterable(raw_blocks(path)) for path in paths[1:]]
+    count = 0
+    for block in chain(leader, [[]]):
+        columns = [block, *(list(islice(lines, len(block))) for lines in followers)]
+        shared = min(map(len, columns))
+        count += shared
+        if not block or shared < len(block):
+            unread = [chain.from_iterable(leader), *followers]
+            _check_surplus(paths, count, [chain(column[shared:], rest) for column, rest in zip(columns, unread)])
+        if shared:
+            yield [column[:shared] for column in columns]
+
+
+def _check_surplus(paths: Sequence[str], shared: int, surplus: Sequence[Iterator[bytes]]) -> None:
+    """Refuses the files if there is text among the lines that follow the `shared` ones."""
+    tallies = [Counter(map(_is_blank, lines)) for lines in surplus]
+    if not any(tally[False] for tally in tallies):
+        return
+    for path in filter(is_regular_file, paths):
+        _tidy_block(next(raw_blocks(path), [])[:1], path, 1)  # UTF-16 miscounts, and that is the cause to name.
+    shorter = next(index for index, tally in enumerate(tallies) if not tally)
+    longer = next(index for index, tally in enumerate(tallies) if tally[False])
+    earlier, later = sorted((shorter, longer))
+    counts = [shared + tally.total() for tally in tallies]
+    raise UsageError(
+        f"{paths[later]} has {counts[later]} lines but {paths[earlier]} has {counts[earlier]}; "
         "the files must align line by line"
     )
 
 
-def _without_blank_end(blocks: Iterator[list[bytes]]) -> Iterator[list[bytes]]:
-    blanks = 0
-    for block in blocks:
-        end = len(block)
-        while end and not block[end - 1].strip(b" \t\r"):
+def _without_blank_end(blocks: Iterator[Columns]) -> Iterator[Columns]:
+    """Holds back lines that are blank in every file, until some text follows them."""
+    held_back = 0
+    for columns in blocks:
+        end = len(columns[0])
+        while end and all(_is_blank(column[end - 1]) for column in columns):
             end -= 1
         if end:
-            for start in range(0, blanks, _BLOCK_BYTES):
-                yield [b""] * min(_BLOCK_BYTES, blanks - start)
-            yield block[:end]
-            blanks = 0
-        blanks += len(block) - end
+            for start in range(0, held_back, _BLOCK_BYTES):
+                yield [[b""] * min(_BLOCK_BYTES, held_back - start) for _ in columns]
+            yield [column[:end] for column in columns]
+            held_back = 0
+        held_back += len(columns[0]) - end
