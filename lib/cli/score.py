@@ -5,7 +5,7 @@ A language model takes --src alone, and adds the mean for a token after a tab.
 
 from dataclasses import dataclass
 
-from ..data.text import check_readable, read_aligned, read_blocks
+from ..data.text import read_aligned, read_blocks
 from ..distributed.ranks import Ranks
 from ..files import refuse_overwriting
 from ..settings.schema import setting
@@ -14,7 +14,7 @@ from ..task.lm.language_model import LanguageModel
 from ..task.lm.spec import WindowSettings
 from ..task.seq2seq.translator import ScoreSettings, Translator
 from .output import STANDARD_OUTPUT, stream
-from .texts import Texts, take_texts
+from .texts import Texts, check_texts, take_texts
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ def main(argv: list[str], ranks: Ranks) -> None:
     output = given.pop("output", Flags.output)
     folder, paths = take_texts(given, ranks)
     ranks.on_master(lambda: refuse_overwriting(output, *paths))
-    ranks.on_master(lambda: check_readable(*paths))
+    ranks.on_master(lambda: check_texts(folder, paths, given))
     if len(paths) == 1:
         model = LanguageModel(folder, ranks=ranks, **given)
 
@@ -41,4 +41,4 @@ def main(argv: list[str], ranks: Ranks) -> None:
         def score_pairs(block: list[list[str]], first: int) -> list[str]:
             return [f"{value:.6f}" for value in translator.score(block[0], block[1], first)]
 
-        stream(read_aligned(paths), score_pairs, output, ranks)
+        stream(read_aligned(paths, keep_blank_end=True), score_pairs, output, ranks)

@@ -4,9 +4,8 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
-from pathlib import Path
 
-from ..data.text import STANDARD_INPUT, check_readable, read_blocks
+from ..data.text import STANDARD_INPUT, check_readable, is_regular_file, read_blocks
 from ..distributed.ranks import Ranks
 from ..errors import UsageError
 from ..files import refuse_overwriting
@@ -16,6 +15,7 @@ from ..settings.sources import parse_flags
 from ..task.seq2seq.decoder import Translation
 from ..task.seq2seq.translator import Translator, UseSettings, check_prefixes
 from .output import STANDARD_OUTPUT, stream
+from .texts import read_spec
 
 _BATCHES_PER_BLOCK = 32  # Lines are sorted by length within a block.
 # JSON allows these raw, but many readers would end the line there.
@@ -56,9 +56,19 @@ def _check(flags: Flags) -> int | None:
     refuse_overwriting(flags.output, *paths, flags.glossary)
     for path in paths:
         check_readable(path)
-    if all(path != STANDARD_INPUT and Path(path).is_file() for path in paths):
+    if is_regular_file(flags.input):
+        _check_factors(flags)
+    if all(map(is_regular_file, paths)):
         return sum(len(lines) for lines, _ in _blocks(flags))
     return None
+
+
+def _check_factors(flags: Flags) -> None:
+    words = read_spec(flags.folder, flags.model_name).readings[0]
+    first = 1
+    for lines in read_blocks(flags.input) if words.fields > 1 else ():
+        words.text(lines, flags.input, first)
+        first += len(lines)
 
 
 def _blocks(flags: Flags) -> Iterator[Block]:
