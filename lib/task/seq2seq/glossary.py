@@ -1,8 +1,10 @@
 """Terms whose translations are fixed: the file, and finding them in a line."""
 
+import csv
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +14,8 @@ from ...data.voc import UNK, Voc
 from ...errors import UsageError
 
 MAX_TERM_CHARS = 200
+_DELIMITERS = {"\t": "tab", ",": "comma", ";": "semicolon"}
+_HEADER = re.compile(r"source([ _]term)?\ttarget([ _]term)?", re.IGNORECASE)
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"  # Thai to Khmer, kana, Han.
 _MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"  # Accents and Indic vowel signs, which \w lacks.
 _LETTER = rf"(?:[^\W{_UNSPACED}]|[{_MARKS}])"
@@ -43,14 +47,22 @@ class Glossary:
 
     @staticmethod
     def read(path: str, voc: Voc) -> "Glossary":
+        """Reads lines of two cells with a tab between them. A .csv file may have a comma or a semicolon there."""
+        numbered = enumerate(chain.from_iterable(read_blocks(path)), 1)
+        lines = {number: line for number, line in numbered if line}
+        delimiter = _delimiter(path, lines.values())
         entries = []
-        for number, line in enumerate(chain.from_iterable(read_blocks(path)), 1):
-            if line.count("\t") == 1:
-                source, target = map(tidy, line.split("\t"))
-                entries.append((f"{path}, line {number}", source, target))
-            elif line:
-                raise UsageError(f"{path}, line {number}, must hold a source term, one tab and a target term")
-        return Glossary(entries, voc)
+        for number, line in lines.items():
+            cells = _cells(line, delimiter)
+            if len(cells) == 2:
+                entries.append((f"{path}, line {number}", cells[0], cells[1]))
+            elif cells:
+                raise UsageError(
+                    f"{path}, line {number}, must hold a source term, one {_DELIMITERS[delimiter]} and a target term; "
+                    "remove titles, further columns and line breaks in cells, and save it as tab-separated or as *.csv"
+                )
+        has_header = entries and _HEADER.fullmatch("\t".join(entries[0][1:]))
+        return Glossary(entries[1:] if has_header else entries, voc)
 
     def find(self, line: str) -> list[tuple[int, str]]:
         """Where each source term starts in the rejoined line, and its target term."""
@@ -63,6 +75,28 @@ class Glossary:
                 found.append((units[place].start(), self._targets[key]))
             place += len(key) or 1
         return found
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    """Splits a line into its cells, without a spreadsheet's quoting and without the empty ones at either end."""
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:  # No spreadsheet wrote this line, so its quotation marks are part of the terms.
+        cells = line.split(delimiter)
+    cells = [tidy(cell) for cell in cells]
+    filled = [place for place, cell in enumerate(cells) if cell]
+    return cells[filled[0] : filled[-1] + 1] if filled else []
+
+
+def _delimiter(path: str, lines: Collection[str]) -> str:
+    """Returns a tab, or for a .csv file the delimiter that cuts the most lines in two."""
+    if ".csv" not in Path(path.lower()).suffixes:
+        return "\t"
+    pairs = {mark: sum(len(_cells(line, mark)) == 2 for line in lines) for mark in _DELIMITERS}
+    best = max(pairs, key=pairs.__getitem__)
+    if best != "\t" and pairs[","] == pairs[";"]:
+        raise UsageError(f"{path} could be split at its commas or at its semicolons; save it as tab-separated text")
+    return best
 
 
 def word_parts(voc: Voc) -> Array:
