@@ -68,6 +68,7 @@ def test_lines_too_short_for_bleu_do_not_keep_the_first_weights(toy, tmp_path, b
     dev = {name: [" ".join(line.split()[:3]) for line in read_lines(path)] for name, path in toy.dev.items()}
     dev = {name: write_lines(tmp_path / name, lines) for name, lines in dev.items()}
     settings = LEARNS | dev | {"num_batches": 60, "translate_dev": True, "translate_dev_every": 10, "patience": 3}
+    settings["hp"] = LEARNS["hp"] | {"max_len": 3}  # sacreBLEU's smoothing would reward a fourth word.
     toy.train(tmp_path / "run", **settings, best_metric=best_metric)
     assert set(metrics(tmp_path / "run", "Dev/BLEU").values()) == {0}
     assert (status(tmp_path / "run")["step"], best_step(tmp_path / "run") > 10) == (60, True)

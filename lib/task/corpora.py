@@ -112,6 +112,8 @@ def _choose_metrics(s: Settings, cast: Cast, plan: Plan) -> None:
         plan.best_metric = find_metric(s.best_metric or usual, s.best_direction, plan.dev_sets, scores, "best-metric")
         plan.decay_metric = find_metric(s.decay_metric, "auto", plan.dev_sets, scores, "decay-metric")
         log.info("The best weights are chosen by %s", plan.best_metric.tag)
+        if main_score == "chrF" and plan.best_metric.tag == f"{plan.dev_sets[0].name}/BLEU":
+            log.warning("Most references have under four words, so BLEU says little; remove --best-metric for chrF")
     elif (s.patience or s.decay_after_batches) and not s.has_limit:
         raise UsageError("there is no dev set to tell when to stop; give one (--dev-src), or --epochs")
     else:

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
 
+from ...console import log
 from ...data.voc import EOS, SPECIALS, UNK
 from .glossary import Glossary
 from .jobs import Engine, Hypothesis, Job
 from .pieces import Cutter
 from .spec import ModelSpec
+
+_LISTED_LINES = 5
 
 
 @dataclass(frozen=True)
@@ -115,24 +118,42 @@ class _Line:
 class Decoder:
     """Takes tidy lines. A blank line stays blank. Errors count lines from `first`. All ranks make the same calls."""
 
-    def __init__(self, engine: Engine, spec: ModelSpec, glossary: Glossary | None = None, tag: str = "") -> None:
+    def __init__(
+        self, engine: Engine, spec: ModelSpec, glossary: Glossary | None = None, tag: str = "", name: str = "the input"
+    ) -> None:
+        """Translations that the length limit cuts are reported, if the text has a `name`."""
+        self.name = name
         self.engine, self.spec, self.glossary = engine, spec, glossary
         self.readings = spec.readings_for(tag)[:-1]
         self.cutter = Cutter(spec.source, spec.typical_length)
         self.jobs_done = self.tokens_made = 0
 
     def translate(self, lines: Sequence[str], prefixes: Sequence[str] = (), first: int = 1) -> list[str]:
-        return [line.best_text() for line in self._search(lines, prefixes, first)]
+        searched = self._search(lines, prefixes, first)
+        self._report_cuts(searched, first)
+        return [line.best_text() for line in searched]
 
     def search(self, lines: Sequence[str], prefixes: Sequence[str] = (), first: int = 1) -> list[list[Translation]]:
         searched = self._search(lines, prefixes, first)
+        self._report_cuts(searched, first)
         return [list(map(line.translation, range(max(map(len, line.found), default=1)))) for line in searched]
 
     def warm_up(self, lines: Sequence[str]) -> None:
         """Has the engine build what these lines need, and leaves later samples as they would have been."""
         done, glossary = self.jobs_done, self.glossary
-        self.translate(list({bool(glossary and glossary.find(line)): line for line in lines if line}.values()))
+        self._search(list({bool(glossary and glossary.find(line)): line for line in lines if line}.values()), (), 1)
         self.jobs_done = done
+
+    def _report_cuts(self, lines: Sequence[_Line], first: int) -> None:
+        cut = [number for number, line in enumerate(lines, first) if any(found[0].is_cut for found in line.found)]
+        if cut and self.name:
+            more = f" and {len(cut) - _LISTED_LINES} more" if len(cut) > _LISTED_LINES else ""
+            log.warning(
+                "In %s, the length limit cut the translation of line %s%s; unless it repeats itself, raise max-len",
+                self.name,
+                ", ".join(map(str, cut[:_LISTED_LINES])),
+                more,
+            )
 
     def _search(self, texts: Sequence[str], prefixes: Sequence[str], first: int) -> list[_Line]:
         fields = [reading.text(texts, "the input", first) for reading in self.readings]

@@ -27,10 +27,14 @@ class TranslationMeasure:
         self._signed: set[str] = set()
 
     def __call__(self, run: Run, part: EvalSet) -> dict[str, float]:
-        decoder = Decoder(self.engine, self.spec, tag=part.tag)
+        decoder = Decoder(self.engine, self.spec, tag=part.tag, name=part.name)
         takes_part = run.ranks.is_master or self.engine.ranks is run.ranks
         outputs = decoder.translate(part.lines[0]) if takes_part else []
-        samples = decoder.search(part.lines[0][:_SAMPLES]) if takes_part else []
+        samples = (
+            Decoder(self.engine, self.spec, tag=part.tag, name="").search(part.lines[0][:_SAMPLES])
+            if takes_part
+            else []
+        )
         if run.ranks.is_master:
             sources, references = (
                 list(map(reading.voc.rejoin, reading.text(lines[:_SAMPLES], part.name)))
