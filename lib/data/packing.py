@@ -39,6 +39,15 @@ def power_of_two(value: int) -> int:
     return 1 << (value - 1).bit_length()
 
 
+def bucket_size(count: int) -> int:
+    """Rounds up to 1, 2, ... 8, 10, 12, 14, 16, 20 and so on: four sizes to each doubling.
+
+    oneDNN keeps about 0.6 MB of code for each shape of a matrix product that it has run, so a size that follows the
+    input makes memory grow. Buckets add less than a quarter to any size, and there are only 40 up to 2,048.
+    """
+    return _round_up(count, max(1, power_of_two(count) // 8))
+
+
 @dataclass(frozen=True)
 class TightShapes:
     """For the CPU, where a new token count costs a second of compiling and a new grid next to nothing."""
@@ -51,6 +60,17 @@ class TightShapes:
 
     def rows(self, needed: int, length: int, tokens: int) -> int:
         return needed
+
+
+@dataclass(frozen=True)
+class BucketShapes(TightShapes):
+    """Keeps the grids few as well, so that scoring any amount of text takes bounded memory."""
+
+    def length(self, longest: int) -> int:
+        return bucket_size(_round_up(longest, 8))
+
+    def rows(self, needed: int, length: int, tokens: int) -> int:
+        return bucket_size(needed)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from ..data.packing import Side
 from . import kernels
 from .basic import Dense, Dropout, waves
 from .mode import Mode
+from .padding import pad_to_bucket
 from .weights import Scope
 
 
@@ -131,6 +132,10 @@ class Live(NamedTuple):
     def all(like: tf.Tensor) -> "Live":
         cells = tf.range(tf.size(like))
         return Live(tf.reshape(cells, tf.shape(like)), cells)
+
+    def padded(self) -> "Live":
+        """Adds spare rows up to a bucket's size. They repeat the last row, and no hypothesis points at them."""
+        return Live(self.rows, pad_to_bucket(self.cells))
 
     def pick(self, values: tf.Tensor) -> tf.Tensor:
         """[sentences, hypotheses] as [rows]."""

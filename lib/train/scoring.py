@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..data.batching import by_size
-from ..data.packing import Side, TightShapes, lay_out
+from ..data.packing import BucketShapes, Side, lay_out
 from ..data.ragged import Array, Batch, ranges
 from ..data.voc import UNK
 from ..distributed.ranks import Ranks
@@ -40,7 +40,7 @@ class Scorer:
 
         def score(index: Array) -> Array:
             batch = examples.take(index)
-            results = predict(tf.nest.map_structure(tf.constant, lay_out(batch, TightShapes())))
+            results = predict(tf.nest.map_structure(tf.constant, lay_out(batch, BucketShapes())))
             return results.numpy()[:, : len(batch.sides[-1].ids)]
 
         table = np.zeros((1 + with_places, len(target.ids)))

@@ -2,7 +2,8 @@
 
 Each step keeps the extensions that a chooser selects. One that ends in EOS may join the sentence's best
 translations, and hypotheses that trail those by `beam_spread` are dropped. A dropped hypothesis costs
-nothing further, and a sentence leaves the batch when it has none.
+nothing further, and a sentence leaves the batch when it has none. The encoder's tokens and the decoder's rows
+are padded to the size of a bucket, because memory would grow with each new shape of a matrix product.
 
 The compiled form, for GPUs, keeps every shape fixed instead: dropped hypotheses and finished sentences idle.
 """
@@ -17,6 +18,7 @@ from ...data.ragged import Array
 from ...data.voc import EOS, UNK
 from ...layers.attention import Live
 from ...layers.mode import Mode
+from ...layers.padding import pad_to_bucket
 from .choosers import ABSENT, NEVER, Guide, Likeliest, Prediction
 from .hp import SearchSettings
 from .models.ensemble import Ensemble
@@ -101,6 +103,7 @@ class BeamSearch:
             cache, past = self.model.start(_one_to_a_row(source, lengths, True), beam, mode, room - 1)
         else:
             cache, past = self.model.start(_one_to_a_row(source, lengths, False), starts, mode)
+            past = _take(past, pad_to_bucket(tf.range(count * starts)))
         is_tag, is_text, is_real = (
             tf.sequence_mask(n[:, None], width, tf.float32) for n in (firsts, lengths - 1, lengths)
         )
@@ -149,7 +152,8 @@ class BeamSearch:
         mode: Mode,
         is_fixed: bool,
     ) -> Any:
-        live, length = Live.all(old.last) if is_fixed else Live.of(old.log_prob > NEVER), position + 1
+        length = position + 1
+        live = Live.all(old.last) if is_fixed else Live.of(old.log_prob > NEVER).padded()
         logits, past, attention = self.model.step(old.last, position, sentences.cache, past, live, mode)
         new, parents = self._extend(position, sentences, old, live, logits, attention, is_fixed)
 
@@ -170,7 +174,7 @@ class BeamSearch:
         if is_fixed:
             past = tf.nest.map_structure(lambda x: x[:, :, 1:], past)
             return length, sentences, new, _take(past, tf.reshape(rows, [-1])), best
-        past = _take(past, tf.gather_nd(rows, tf.where(goes_on)))
+        past = _take(past, pad_to_bucket(tf.gather_nd(rows, tf.where(goes_on))))
 
         # Moving the sources' memories costs more than a few idle sentences do.
         staying, both = tf.reshape(tf.where(tf.reduce_any(goes_on, 1)), [-1]), (sentences, new)
@@ -269,5 +273,7 @@ def _one_to_a_row(ids: tf.Tensor, lengths: tf.Tensor, is_fixed: bool) -> list[Si
     rows, cells = Live.all(is_real) if is_fixed else Live.of(is_real)
     columns = [tf.pad(x, [[0, 1]]) for x in (cells % width, cells // width + 1, 0 * cells, cells)]
     tokens = tf.pad(tf.gather(tf.reshape(ids, [-1, ids.shape[2]]), cells), [[0, 1], [0, 0]])
+    if not is_fixed:  # The last token is the one for padding, so its copies are padding too.
+        tokens, columns = _take((tokens, columns), pad_to_bucket(tf.range(tf.size(cells) + 1)))
     grid = tf.where(is_real, rows, tf.size(cells))
     return [Side._make([field, *columns, grid]) for field in tf.unstack(tokens, axis=1)]
