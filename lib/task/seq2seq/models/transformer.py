@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from ....data.packing import Side
 from ....layers.attention import BeamView, GridView, Live, Memory, Sight, StepView
 from ....layers.mode import Mode
 from ....layers.model import Model, Sides
@@ -51,7 +52,11 @@ class Transformer(Model):
         view, memories = self._encode(sources, mode)
         shape = [tf.shape(view.side.grid)[0] * hypotheses, self.hp.num_heads, room]
         past = tf.nest.map_structure(lambda x: tf.zeros([*shape, x.shape[3]], x.dtype), memories)
-        return SourceCache(memories, view.real_tokens_bias(mode.dtype), tf.gather(view.side.ids, view.side.grid)), past
+        return SourceCache(memories, view.real_tokens_bias(mode.dtype), self.source_ids(view.side)), past
+
+    def source_ids(self, source: Side) -> tf.Tensor:
+        """Returns the grid of ids [rows, length] that `predict` gets as its `source`."""
+        return tf.gather(source.ids, source.grid)
 
     def step(
         self, ids: tf.Tensor, position: tf.Tensor, cache: SourceCache, past: list[Memory], live: Live, mode: Mode
