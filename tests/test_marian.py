@@ -10,13 +10,15 @@ import ctranslate2
 import numpy as np
 import pytest
 import sentencepiece
+import tensorflow as tf
 import torch
-from helpers import metrics, toy_pairs
+import yaml
+from helpers import metrics, toy_pairs, write_lines
 from transformers import MarianConfig, MarianMTModel, MarianTokenizer
 
 import tickmt
 from tickmt import Translator, UsageError
-from tickmt.data.voc import load_voc
+from tickmt.data.voc import BOS, load_voc
 from tickmt.task.seq2seq.tensor_files import read_tensors
 
 pytestmark = pytest.mark.filterwarnings("ignore:Recommended")
@@ -89,15 +91,20 @@ def test_import_gives_the_ids_and_log_probabilities_of_transformers(kind, nmt, t
     assert ours == pytest.approx(their_log_probs(tokenizer, model), abs=1e-3)
 
 
-def test_greedy_output_equals_that_of_transformers(opus, tmp_path):
-    _, folder, tokenizer, model = opus
-    generated = model.generate(
-        **tokenizer(SOURCES, padding=True, return_tensors="pt"), min_new_tokens=6, max_new_tokens=6
-    )
-    expected = [" ".join(text.split()) for text in tokenizer.batch_decode(generated, skip_special_tokens=True)]
+@pytest.mark.parametrize("fixture", ["opus", "banning"])
+def test_greedy_output_equals_that_of_transformers(fixture, request):
+    """A line is compared if each of its tokens clearly beat the runner-up, as rounding may settle a near tie."""
+    _, folder, tokenizer, model = request.getfixturevalue(fixture)
+    options = {"min_new_tokens": 6, "max_new_tokens": 6, "output_scores": True, "return_dict_in_generate": True}
+    generated = model.generate(**tokenizer(SOURCES, padding=True, return_tensors="pt"), **options)
+    texts = tokenizer.batch_decode(generated.sequences, skip_special_tokens=True)
+    expected = np.array([" ".join(text.split()) for text in texts])
+    top_two = torch.stack(generated.scores).topk(2).values.numpy()
+    is_clear = (top_two[..., 0] - top_two[..., 1]).min(0) > 1e-3
+    assert is_clear.mean() > 0.7
     for engine in ("tensorflow", "ctranslate2"):
         ours = Translator(folder, beam_size=1, min_len=7, max_len=6, precision="float32", engine=engine)
-        assert ours.translate(SOURCES) == expected
+        assert np.array(ours.translate(SOURCES))[is_clear].tolist() == expected[is_clear].tolist()
 
 
 def test_an_imported_model_exports_with_its_tokenizer(opus, tmp_path):
@@ -114,6 +121,129 @@ def test_loss_falls_under_fine_tuning(opus, toy, tmp_path):
     tickmt.train_model(tmp_path, init_from=opus[1], **data, num_batches=8, score_dev_initial=True, compile="off")
     losses = metrics(tmp_path, "Dev/loss")
     assert losses[8] < losses[0] - 0.01
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.fixture(scope="module")
+def banning(tmp_path_factory):
+    """A model that likes <pad> best, as published ones can, and whose generation config bans it."""
+    source, folder = tmp_path_factory.mktemp("banning"), tmp_path_factory.mktemp("imported")
+    tokenizer, model = write_marian(source, "opus")
+    model.final_logits_bias[0, tokenizer.pad_token_id] = 9
+    model.generation_config.bad_words_ids = [[tokenizer.pad_token_id]]
+    model.save_pretrained(source)
+    tickmt.import_model(folder, "marian", weights=source)
+    return source, folder, tokenizer, model
+
+
+def their_losses_without_pad(tokenizer, model, smoothing=0.0):
+    """Each pair's cross-entropy over a vocabulary that lacks <pad>, which is the last token."""
+    losses = []
+    for source, target in zip(SOURCES, TARGETS):
+        batch = tokenizer(source, text_target=target, return_tensors="pt")
+        logits = model(**batch).logits[0, :, :-1]
+        # PyTorch gives the right label a share of the smoothing too.
+        share = smoothing * logits.shape[1] / (logits.shape[1] - 1)
+        loss = torch.nn.functional.cross_entropy(logits, batch["labels"][0], reduction="sum", label_smoothing=share)
+        losses.append(loss.item())
+    return np.array(losses)
+
+
+@pytest.mark.parametrize("as_ensemble", [False, True])
+def test_a_banned_pad_is_removed_before_normalising(banning, as_ensemble):
+    _, folder, tokenizer, model = banning
+    ours = Translator(folder, ensemble=[folder] * as_ensemble, precision="float32", max_len=5, n_best=3)
+    assert ours.score(SOURCES, TARGETS) == pytest.approx(-their_losses_without_pad(tokenizer, model), abs=1e-3)
+    for source, found in zip(SOURCES, ours.search(SOURCES)):
+        assert not any(BOS in x.ids for x in found)
+        assert ours.score([source] * 3, found) == pytest.approx([x.log_prob for x in found], abs=1e-3)
+
+
+@pytest.mark.parametrize("options", [{"beam_size": 99}, {"sample": True, "temperature": 50}, {"precision": "bfloat16"}])
+def test_no_search_takes_a_banned_pad(banning, options):
+    found = Translator(banning[1], max_len=2, n_best=99, **options).search(SOURCES[:1])[0]
+    assert not any(BOS in x.ids for x in found)
+
+
+def test_both_exports_keep_the_ban(banning, tmp_path):
+    _, folder, tokenizer, model = banning
+    tickmt.export(folder, tmp_path / "ct2", "ctranslate2")
+    tokens = [
+        sentencepiece.SentencePieceProcessor(f"{tmp_path}/ct2/{side}.spm").encode(lines[:8], out_type=str)
+        for side, lines in (("source", SOURCES), ("target", TARGETS))
+    ]
+    scores = [sum(result.log_probs) for result in ctranslate2.Translator(f"{tmp_path}/ct2").score_batch(*tokens)]
+    assert scores == pytest.approx(-their_losses_without_pad(tokenizer, model)[:8], abs=1e-3)
+
+    tickmt.export(folder, tmp_path / "saved", "savedmodel", max_len=4)
+    voc = load_voc(folder / "vocabulary/source.json")
+    saved = tf.saved_model.load(str(tmp_path / "saved"))
+    found = saved.signatures["serving_default"](ids=tf.constant(voc.encode(SOURCES[:1]).ids[None]))
+    assert BOS not in found["ids"].numpy()
+    (expected,) = Translator(folder, precision="float32", max_len=4).search(SOURCES[:1])[0]
+    assert found["score"].numpy() == pytest.approx([expected.score], abs=1e-3)
+
+
+@pytest.mark.parametrize("compiled", ["off", "kernels"])
+def test_label_smoothing_gives_a_banned_pad_nothing(banning, compiled, tmp_path):
+    _, folder, tokenizer, model = banning
+    data = {"train_src": write_lines(tmp_path / "en", SOURCES), "train_dst": write_lines(tmp_path / "de", TARGETS)}
+    settings = {"hp": {"res_dropout": 0}, "num_batches": 1, "dev_split": 0, "precision": "float32"}
+    tickmt.train_model(tmp_path / "run", init_from=folder, **data, **settings, compile=compiled)
+    tokens = sum(map(len, tokenizer(text_target=TARGETS)["input_ids"]))
+    expected = their_losses_without_pad(tokenizer, model, smoothing=0.1).sum() / tokens
+    assert metrics(tmp_path / "run", "Train/loss")[1] == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_folder_whose_hp_do_not_mention_the_ban_gets_it(banning, tmp_path):
+    _, folder, tokenizer, model = banning
+    path = shutil.copytree(folder, tmp_path / "run") / "config.yaml"
+    config = yaml.safe_load(path.read_text())
+    config["hp"].pop("ban_bos", None)
+    path.write_text(yaml.safe_dump(config))
+    weights = tmp_path / "run/checkpoint/model-latest.npz"
+    np.savez(weights, **dict(np.load(weights)))  # Without its label, which records the hp too.
+    ours = Translator(tmp_path / "run", precision="float32").score(SOURCES, TARGETS)
+    assert ours == pytest.approx(-their_losses_without_pad(tokenizer, model), abs=1e-3)
+
+
+@pytest.mark.parametrize("file", ["config.json", "generation_config.json"])
+def test_bans_are_read_from_both_files_and_others_are_refused(opus, file, tmp_path):
+    source, _, tokenizer, model = opus
+    pad = tokenizer.pad_token_id
+    refused = [
+        {"bad_words_ids": [[pad], [5]]},
+        {"bad_words_ids": [[pad, pad]]},
+        {"suppress_tokens": [5]},
+        {"begin_suppress_tokens": [pad]},
+        {"sequence_bias": [[[5], -9.0]]},
+    ]
+    for number, ban in enumerate(refused):
+        copy = shutil.copytree(source, tmp_path / f"refused-{number}")
+        edit_json(copy / file, **ban)
+        with pytest.raises(UsageError, match=f"/{file} has .* in {next(iter(ban))}"):
+            tickmt.import_model(tmp_path / "run", "marian", weights=copy)
+    for number, ban in enumerate([{"bad_words_ids": [[pad], [tokenizer.eos_token_id]]}, {"suppress_tokens": [pad]}]):
+        copy = shutil.copytree(source, tmp_path / f"taken-{number}")
+        edit_json(copy / file, **ban)
+        tickmt.import_model(copy / "run", "marian", weights=copy)
+        ours = Translator(copy / "run", precision="float32").score(SOURCES, TARGETS)
+        assert ours == pytest.approx(-their_losses_without_pad(tokenizer, model), abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["opus", "separate"])
+def test_a_stale_copy_of_a_tied_table_is_left_unused(kind, tmp_path):
+    tokenizer, model = write_marian(tmp_path, kind)
+    (tmp_path / "model.safetensors").unlink()
+    stale = {"lm_head.weight": torch.randn(model.lm_head.weight.shape)}
+    torch.save(model.state_dict() | stale, tmp_path / "pytorch_model.bin")
+    tickmt.import_model(tmp_path / "run", "marian", weights=tmp_path)
+    assert "output/table" not in np.load(tmp_path / "run/checkpoint/model-latest.npz")
+    ours = Translator(tmp_path / "run", precision="float32").score(SOURCES, TARGETS)
+    assert ours == pytest.approx(their_log_probs(tokenizer, model), abs=1e-3)
 
 
 @pytest.mark.parametrize("is_zip", [True, False])

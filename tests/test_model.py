@@ -215,6 +215,27 @@ def test_r_drop_equals_its_formula(fuse):
         np.testing.assert_allclose(actual, expected, atol=2e-3, rtol=1e-4)
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize("r_drop", [0, 1.25])
+@pytest.mark.parametrize("fuse", [False, True])
+def test_banning_bos_equals_a_vocabulary_without_it(precision, r_drop, fuse):
+    table, bias = tf.Variable(normal(SIZE, 8) / 2), tf.Variable(normal(SIZE))
+    shorter = [tf.Variable(table[1:]), tf.Variable(bias[1:])]
+    passes, labels = [normal(50, 8), normal(50, 8)], tf.constant(CHANCE.integers(1, SIZE, 50), tf.int32)
+
+    def results(layer, labels, precision):
+        mode = Mode([layer.table, layer.bias], precision, fuse=fuse)
+        both, given = [tf.cast(x, precision) for x in passes], (labels, tf.ones(50), 0.1)
+        loss = layer.r_drop_loss(both, *given, r_drop, mode) if r_drop else layer.loss(both[0], *given, mode)
+        return loss, *tf.gradients(loss, [passes[0], layer.table, layer.bias])
+
+    actual = tf.function(lambda: results(OutputLayer(table, bias, SIZE, ban_bos=True), labels, precision))()
+    expected = tf.function(lambda: results(OutputLayer(*shorter, SIZE - 1), labels - 1, "float32"))()
+    assert not any(np.any(gradient[0]) for gradient in actual[2:])
+    for a, b in zip([*actual[:2], *(gradient[1:] for gradient in actual[2:])], expected, strict=True):
+        assert np.linalg.norm(a - b) < (1e-4 if precision == "float32" else 0.05) * np.linalg.norm(b)
+
+
 def test_r_drops_passes_differ_by_their_dropout_alone():
     sides = tensors(random_batch([(9, 7), (4, 6)]))
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from ..data.voc import BOS
 from . import kernels
 from .mode import Mode
 
@@ -28,10 +29,14 @@ class _Terms(NamedTuple):
 
 
 class OutputLayer:
-    """Its losses are weighted sums over tokens. `smoothing` is shared evenly between the wrong labels."""
+    """Its losses are weighted sums over tokens. `smoothing` is shared evenly between the wrong labels.
 
-    def __init__(self, table: tf.Variable, bias: tf.Variable | None, size: int) -> None:
+    With `ban_bos`, it acts as if the vocabulary lacked BOS: that gets no probability, no smoothing and no gradient.
+    """
+
+    def __init__(self, table: tf.Variable, bias: tf.Variable | None, size: int, ban_bos: bool = False) -> None:
         self.table, self.bias, self.size = table, bias, size
+        self.ban_bos = ban_bos
 
     def logits(self, x: tf.Tensor, mode: Mode) -> tf.Tensor:
         """Float32 [tokens, vocabulary]."""
@@ -78,7 +83,9 @@ class OutputLayer:
         mode: Mode,
     ) -> tf.Tensor:
         """`formula(logits, labels, the label's share beyond any word's, *others)` gets the passes' rows in turns."""
-        wrong, count = smoothing / (self.size - 1), 1 + len(others)
+        allowed = [y[BOS + 1 :] if self.ban_bos else y for y in self._weights(mode.exact)]
+        wrong = smoothing / (allowed[0].shape[0] - 1)
+        count = 1 + len(others)
         x = tf.reshape(tf.stack(passes, 1), [-1, passes[0].shape[1]])
         labels, weights = (tf.reshape(tf.stack([y] * len(passes), 1), [-1, 1]) for y in (labels, weights))
 
@@ -104,14 +111,19 @@ class OutputLayer:
 
             return tf.ensure_shape(loss, []), gradient
 
-        every = _logits(tf.cast(x, tf.float32), *(tf.reduce_sum(y, 0, True) for y in self._weights(mode.exact)))
+        every = _logits(tf.cast(x, tf.float32), *(tf.reduce_sum(y, 0, True) for y in allowed))
         return fused(x, *others, *self._weights(mode.cast)) - wrong * tf.reduce_sum(weights * every)
 
     def _weights(self, read: Callable[[tf.Variable], tf.Tensor]) -> Tensors:
         table = read(self.table)
         if table.shape[0] > self.size:  # Shared with a larger source vocabulary.
             table = table[: self.size]
-        return [table] if self.bias is None else [table, read(self.bias)]
+        bias = None if self.bias is None else read(self.bias)
+        if self.ban_bos:
+            # It is finite, as differences of logits must be, and below the search's NEVER where the type has room.
+            banned = tf.constant(-3e4 if table.dtype == tf.float16 else -1e31, table.dtype)
+            bias = tf.where(tf.range(self.size) == BOS, banned, tf.zeros_like(banned) if bias is None else bias)
+        return [table] if bias is None else [table, bias]
 
 
 def _logits(x: tf.Tensor, table: tf.Tensor, bias: tf.Tensor | None = None) -> tf.Tensor:

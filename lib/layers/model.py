@@ -28,7 +28,8 @@ class Model(ABC):
         narrows = hp.dwwt and hp.emb_size != hp.hid_size
         self.narrow = Dense(scope / "output/narrow", hp.hid_size, hp.emb_size, False) if narrows else None
         table = target_table if hp.dwwt else (scope / "output").table(size, hp.hid_size)
-        self.output = OutputLayer(table, (scope / "output").bias(size) if hp.loss_bias else None, size)
+        bias = (scope / "output").bias(size) if hp.loss_bias else None
+        self.output = OutputLayer(table, bias, size, hp.is_bos_banned)
 
     @abstractmethod
     def states(self, sides: Sides, mode: Mode) -> tf.Tensor:

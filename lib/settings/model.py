@@ -41,6 +41,16 @@ class Architecture:
     sinusoids: Literal["original", "marian"] = setting("original", "Whose frequencies the position signal has.")
     norm_epsilon: float = setting(1e-6, "Added to the variance in each norm.", least=1e-12)
     start_from_bos: bool = setting(False, "The decoder's first input is the embedding of _BOS_, not zeros.")
+    ban_bos: bool | None = setting(
+        None, "Never predict _BOS_, OPUS-MT's <pad>. Unless given, on with start_from_bos and marian sinusoids."
+    )
+
+    @property
+    def is_bos_banned(self) -> bool:
+        """Whether _BOS_ is removed before normalising. An imported Marian model that does not say gets the ban."""
+        if self.ban_bos is None:
+            return self.start_from_bos and self.sinusoids == "marian"
+        return self.ban_bos
 
     @property
     def frequencies(self) -> NDArray[np.float64]:

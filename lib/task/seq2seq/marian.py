@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...data.voc import MarianVoc
+from ...console import log
+from ...data.voc import BOS, EOS, MarianVoc
 from ...errors import UsageError, missing_extra
 from ...files import read_small
 from ...train.checkpoints import Arrays
@@ -39,6 +40,7 @@ _RENAMES = (
 # Tied tables are stored under any one of their names.
 _TABLES = ("model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight", "lm_head.weight")
 _SHARED_TABLE = "model.shared.weight"
+_UNSUPPORTED_BANS = ("begin_suppress_tokens", "sequence_bias")
 
 
 def read_marian(name: str, hp_changes: dict[str, Any], typical_length: int) -> tuple[Spec, Arrays]:
@@ -53,7 +55,10 @@ def read_marian(name: str, hp_changes: dict[str, Any], typical_length: int) -> t
     try:
         source, target = _read_vocs(folder, config)
         weights = _convert(read_tensors(path), config, source, target)
-        hp = _hp(config, _read_json(folder / "generation_config.json", is_needed=False), weights)
+        generation = _read_json(folder / "generation_config.json", is_needed=False)
+        hp = _hp(config, generation, weights)
+        hp["ban_bos"] = _bans_start(config, folder / "config.json", target)
+        hp["ban_bos"] |= _bans_start(generation, folder / "generation_config.json", target)
     except (KeyError, TypeError, RuntimeError) as error:
         raise UsageError(f"{name} is not a whole Marian model ({type(error).__name__}: {error})") from None
     return model_kind("transformer").make(
@@ -103,13 +108,52 @@ def _read_vocs(folder: Path, config: dict[str, Any]) -> list[MarianVoc]:
     return vocs
 
 
+def _bans_start(settings: dict[str, Any], path: Path, target: MarianVoc) -> bool:
+    """Returns whether the settings in `path` ban the decoder's start token, <pad>. Any other ban is refused."""
+    start = target.special_ids[BOS]
+    # transformers drops a ban of EOS from `bad_words_ids` too.
+    bad_words = [ids for ids in settings.get("bad_words_ids") or [] if ids != [target.special_ids[EOS]]]
+    suppressed = [[index] for index in settings.get("suppress_tokens") or []]
+    refused = {key: settings.get(key) for key in _UNSUPPORTED_BANS}
+    refused["bad_words_ids"] = [ids for ids in bad_words if ids != [start]]
+    refused["suppress_tokens"] = [index for (index,) in suppressed if index != start]
+    for key, entries in refused.items():
+        if entries:
+            raise UsageError(
+                f"{path} has {str(entries)[:80]} in {key}, but only the decoder's start token ({start}) can be banned; "
+                "to do without that, remove it from a copy of the model's folder"
+            )
+    return bool(bad_words or suppressed)
+
+
+def _pop_tables(arrays: Arrays, config: dict[str, Any]) -> list[Any]:
+    """Takes the encoder's, the decoder's and the output layer's tables out of `arrays`.
+
+    The config says which are tied. A file may still hold a stale copy of a tied table, which is left unused.
+    """
+    stored = {name: arrays.pop(name) for name in (_SHARED_TABLE, *_TABLES) if name in arrays}
+    encoder, decoder, head = _TABLES
+    is_shared = config.get("share_encoder_decoder_embeddings", True)
+    # For each table, the names under which it may be stored, the preferred one first.
+    if is_shared:
+        choices = [[_SHARED_TABLE, *_TABLES]] * 3
+    else:
+        target_names = [decoder, _SHARED_TABLE, head]
+        choices = [[encoder, _SHARED_TABLE], target_names, target_names]
+    if not config.get("tie_word_embeddings", True):
+        choices = [[name, *names] for name, names in zip(_TABLES, choices)]
+    tables = []
+    for name, names in zip(_TABLES, choices):
+        used = next((other for other in names if other in stored), name)
+        tables.append(stored[used])
+        if name in stored and not np.array_equal(stored[name], stored[used]):
+            log.warning("%s differs from %s, to which config.json ties it, and is left unused", name, used)
+    return tables
+
+
 def _convert(arrays: Arrays, config: dict[str, Any], source: MarianVoc, target: MarianVoc) -> Arrays:
     """A name that has no counterpart passes through, to be reported as a misfit."""
-    shared = arrays.pop(_SHARED_TABLE, None)
-    if shared is None and config.get("share_encoder_decoder_embeddings", True):
-        shared = next((arrays[name] for name in _TABLES if name in arrays), None)
-    inputs, outputs, head = (arrays.pop(name, shared) for name in _TABLES)
-    outputs, head = head if outputs is None else outputs, outputs if head is None else head
+    inputs, outputs, head = _pop_tables(arrays, config)
 
     def renumbered(array: Any, voc: MarianVoc) -> Any:
         if len(array) != len(voc):

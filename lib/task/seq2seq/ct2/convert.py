@@ -15,6 +15,7 @@ from ..spec import ModelSpec
 _SPECIALS = ("<s>", "</s>", "<unk>")
 _ACTIVATIONS = {"conv_relu": "RELU", "swiglu": "SWISH", "swish": "SWISH", "gelu": "GELU"}
 _MIN_POSITIONS = 2048
+_BANNED_BIAS = -3e4  # It leaves a token no probability, and is finite in float16 too.
 
 
 def check_convertible(spec: ModelSpec) -> None:
@@ -119,8 +120,11 @@ class _Stack:
             output = table if hp.dwwt else self.weights["output/table"]
             narrows = hp.dwwt and hp.emb_size != hp.hid_size
             spec.projection.weight = output @ self.weights["output/narrow/kernel"].T if narrows else output
-            if hp.loss_bias:
-                spec.projection.bias = self.weights["output/bias"]
+            if hp.loss_bias or hp.is_bos_banned:
+                bias = self.weights["output/bias"].copy() if hp.loss_bias else np.zeros(self.size, np.float32)
+                if hp.is_bos_banned:
+                    bias[BOS] = _BANNED_BIAS
+                spec.projection.bias = bias
 
     def _fill_layer(self, layer: Any, path: str) -> None:
         self._fill_attention(layer.self_attention, f"{path}/self", ["query", "key", "value"], ["output"])
