@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from helpers import metrics, read_lines, weights, write_lines
 from kinds import LEARNS, corpora
+from margins import clear_pairs
 
 import tickmt
 from tickmt import Translator, UsageError
@@ -95,5 +96,5 @@ def test_fine_tuning_carries_rows_over_by_token(toy, trained, tmp_path):
             assert after[name][3] == pytest.approx(before[name].mean(axis=0))
         else:
             assert np.array_equal(after[name], before[name]) == name.startswith("encoder/")
-    lines = ["one two three five", "six eight four seven two"]
-    assert Translator(tmp_path / "run").translate(lines) == Translator(trained).translate(lines)
+    clear = dict(clear_pairs(trained, read_lines(toy.dev_src)))
+    assert Translator(tmp_path / "run").translate(clear) == list(clear.values())

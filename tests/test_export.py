@@ -1,11 +1,13 @@
 import json
 import sys
+from difflib import SequenceMatcher
 
 import ctranslate2
 import numpy as np
 import pytest
 import sentencepiece
 from helpers import TINY_HP, run, spec_of, toy_pairs
+from margins import CLEAR_SCORE, clear_pairs, token_margins
 
 import tickmt
 from tickmt import Translator, UsageError
@@ -24,6 +26,7 @@ MODELS = {name: hp for name, hp in SHIPPED.items() if list(SHIPPED.values()).ind
     "narrow": SMALL | {"emb_size": 8, "dwwt": True, "rescale_emb": True, "inp_emb_bias": True, "res_steps": "nla"},
     "marian": SMALL | {"sinusoids": "marian", "norm_epsilon": 0.01, "start_from_bos": True, "ffn_type": "swish"},
 }
+ENGINES = ("tensorflow", "ctranslate2")
 SERVER = """
 import json, sys
 sys.modules["tickmt"] = None  # Importing it now fails.
@@ -43,6 +46,12 @@ def subwords(toy, tmp_path_factory):
     path = tmp_path_factory.mktemp("subwords") / "voc"
     tickmt.mkvoc(path, text=[toy.src, toy.dst], type="bpe", n_words=300)
     return load_voc(path)
+
+
+@pytest.fixture(scope="module")
+def clear(trained):
+    """The sources whose best translation stands clear, and those translations."""
+    return [list(side) for side in zip(*clear_pairs(trained, SOURCES))]
 
 
 def random_run(path, hp, voc):
@@ -69,20 +78,32 @@ def test_ctranslate2_gives_our_log_probabilities(name, subwords, tmp_path):
 
 
 def test_ctranslate2_engine_gives_our_greedy_output(trained):
-    lines = [*SOURCES, "", "unheard of words", " ".join(SOURCES)]
-    ours = Translator(trained, beam_size=1, precision="float32").translate(lines)
-    assert Translator(trained, beam_size=1, engine="ctranslate2").translate(lines) == ours
-    assert sum(map(str.__eq__, Translator(trained, engine="ctranslate2", int8=True).translate(SOURCES), TARGETS)) >= 28
+    ours, theirs = (Translator(trained, beam_size=1, precision="float32", engine=x) for x in ENGINES)
+    lines = [*SOURCES, "unheard of words"]
+    found = [best for (best,) in ours.search(lines)]
+    margins = token_margins(trained, lines, found)
+    expected = {line: x.text for line, x, m in zip(lines, found, margins) if m.log_prob.min() > CLEAR_SCORE["float32"]}
+    assert len(expected) > 0.9 * len(lines)
+    assert theirs.translate(["", *expected]) == ["", *expected.values()]
+    # This line is translated in pieces, and a near tie may change one of them.
+    words = [translator.translate([" ".join(SOURCES)])[0].split() for translator in (ours, theirs)]
+    assert SequenceMatcher(None, *words, autojunk=False).ratio() > 0.9
 
 
-def test_int8_export_is_smaller_and_translates(trained, nmt, tmp_path):
+def test_ctranslate2_engine_gives_our_clear_translations_in_int8(trained, clear):
+    sources, targets = clear
+    assert np.mean(np.array(Translator(trained, engine="ctranslate2", int8=True).translate(sources)) == targets) > 0.9
+
+
+def test_int8_export_is_smaller_and_translates(trained, clear, nmt, tmp_path):
+    sources, targets = clear
     for name, flags in {"float32": [], "int8": ["--int8"]}.items():
         assert (
             nmt("export", "--folder", trained, "--format", "ctranslate2", "--output", tmp_path / name, *flags)[0] == 0
         )
     assert (tmp_path / "int8/model.bin").stat().st_size < (tmp_path / "float32/model.bin").stat().st_size
-    found = ctranslate2.Translator(str(tmp_path / "int8")).translate_batch([SOURCES[0].split()])
-    assert found[0].hypotheses[0] == TARGETS[0].split()
+    found = ctranslate2.Translator(str(tmp_path / "int8")).translate_batch([x.split() for x in sources], patience=3)
+    assert np.mean([" ".join(x.hypotheses[0]) == target for x, target in zip(found, targets)]) > 0.9
 
 
 def test_words_that_spell_special_tokens_stay_words_in_ctranslate2(tmp_path):
@@ -105,11 +126,12 @@ def test_a_model_that_ctranslate2_cannot_run_is_refused_with_the_reason(hp, reas
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
 
 
-def test_saved_model_translates_without_our_package(trained, tmp_path):
+def test_saved_model_translates_without_our_package(trained, clear, tmp_path):
+    sources, _ = clear
     tickmt.export(trained, tmp_path / "1", "savedmodel")
-    result = run([sys.executable, "-c", SERVER, tmp_path / "1", *SOURCES])
+    result = run([sys.executable, "-c", SERVER, tmp_path / "1", *sources])
     assert result.returncode == 0, result.stderr
     texts, log_probs = json.loads(result.stdout)
-    ours = [best for (best,) in Translator(trained, precision="float32").search(SOURCES)]
+    ours = [best for (best,) in Translator(trained, precision="float32").search(sources)]
     assert texts == [found.text for found in ours]
     assert log_probs == pytest.approx([found.log_prob for found in ours], abs=1e-4)

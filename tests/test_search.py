@@ -40,8 +40,8 @@ def test_a_wide_beam_equals_exhaustive_search(norm, alpha, kind, form):
     for row, source in enumerate(SOURCES):
         log_probs = scorer.log_probs(Batch.of(Ragged.of([source] * len(outputs)), Ragged.of(outputs)))
         scores = log_probs / (lengths if norm == "length" else 1 + lengths / 6) ** alpha
-        best = scores.argmax()
-        assert found.ids[row, : lengths[best]].numpy().tolist() == outputs[best]
+        best = outputs.index(found.ids[row, : found.length[row]].numpy().tolist())
+        assert scores[best] == pytest.approx(scores.max(), abs=1e-5)  # Either of two that tie will do.
         assert np.array([found.log_prob, found.score])[:, row] == pytest.approx(
             [log_probs[best], scores[best]], abs=1e-4
         )

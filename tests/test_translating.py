@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from helpers import NMT, WORDS, read_lines, run, start, toy_pairs, write_lines
 from lxml import html
+from margins import CLEAR_ATTENTION, CLEAR_SCORE, clear_pairs, lead, token_margins
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugin_util import markdown_to_safe_html
 
@@ -34,9 +35,18 @@ def translator(trained):
 
 
 @pytest.fixture(scope="module")
+def learnt(trained):
+    """The sources that the model translates rightly and by a clear margin, and their targets."""
+    pairs = [pair for pair in clear_pairs(trained, SOURCES) if pair in zip(SOURCES, TARGETS)]
+    assert len(pairs) > 0.7 * len(SOURCES)
+    return [source for source, _ in pairs], [target for _, target in pairs]
+
+
+@pytest.fixture(scope="module")
 def untrained(toy, tmp_path_factory):
+    """All its choices are close, so its weights must not depend on the machine's cores or precision."""
     folder = tmp_path_factory.mktemp("untrained")
-    tickmt.train_model(**toy.settings(folder, num_batches=1, seed=7))
+    tickmt.train_model(**toy.settings(folder, num_batches=1, seed=7, precision="float32", lanes=1))
     return folder
 
 
@@ -44,8 +54,9 @@ def as_output(ids):
     return Translation("", 0, 0, [], ids, [], [])
 
 
-def test_blank_lines_stay_blank(translator):
-    assert translator.translate([SOURCES[0], "", "   ", SOURCES[1]]) == [TARGETS[0], "", "", TARGETS[1]]
+def test_blank_lines_stay_blank(translator, learnt):
+    sources, targets = learnt
+    assert translator.translate([sources[0], "", "   ", sources[1]]) == [targets[0], "", "", targets[1]]
     assert translator.translate([]) == []
 
 
@@ -59,22 +70,35 @@ def test_text_never_translates_to_nothing(untrained, tmp_path):
 
 
 def test_batch_size_changes_nothing(trained, translator):
-    lines = [*SOURCES, "one", "unheard of words"]
+    lines = [line for line, _ in clear_pairs(trained, [*SOURCES, "one", "unheard of words"], "float32")]
     for size in (1, 7):
         assert Translator(trained, batch_size=size, precision="float32").translate(lines) == translator.translate(lines)
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_the_gpus_form_of_the_search_finds_the_same(trained, precision):
-    lines = [*toy_pairs(9, 7)[0], "", "one"]
-    usual, compiled = (Translator(trained, compile=x, precision=precision, n_best=2) for x in ("off", "step"))
-    for expected, found in zip(usual.search(lines), compiled.search(lines), strict=True):
-        count = 2 if precision == "float32" else 1  # Rounding may reorder the runners-up.
-        assert [(x.text, x.alignment) for x in found[:count]] == [(x.text, x.alignment) for x in expected[:count]]
+    lines = [*toy_pairs(15, 7)[0], "one"]
+    usual, compiled = (
+        Translator(trained, compile=x, precision=precision, n_best=2).search(["", *lines]) for x in ("off", "step")
+    )
+    assert compiled.pop(0) == usual.pop(0)
+    margins = token_margins(trained, lines, [expected[0] for expected in usual])
+    compared = 0
+    for expected, found, margin in zip(usual, compiled, margins, strict=True):
+        if lead(expected) > CLEAR_SCORE[precision]:
+            assert found[0].ids == expected[0].ids
+            is_clear = margin.attention > CLEAR_ATTENTION[precision]
+            links = [(source, target) for source, target in expected[0].alignment if is_clear[target]]
+            assert [(source, target) for source, target in found[0].alignment if is_clear[target]] == links
+            compared += len(links)
+        if precision == "float32":  # Translations that tie may change places, but their scores stay.
+            assert [x.score for x in found] == pytest.approx([x.score for x in expected], abs=1e-3)
+    assert compared > 0.6 * len(" ".join(lines).split())
 
 
-def test_bfloat16_translates_too(trained):
-    assert Translator(trained, precision="bfloat16").translate(SOURCES[:5]) == TARGETS[:5]
+def test_bfloat16_translates_too(trained, learnt):
+    sources, targets = learnt
+    assert Translator(trained, precision="bfloat16").translate(sources) == targets
 
 
 def test_a_very_long_line_is_translated_whole(translator):
@@ -86,12 +110,13 @@ def test_a_very_long_line_is_translated_whole(translator):
     assert len(right) > 0.8 * len(target)
 
 
-def test_an_answer_comes_at_once_and_a_closed_pipe_ends_quietly(trained):
+def test_an_answer_comes_at_once_and_a_closed_pipe_ends_quietly(trained, learnt):
+    sources, targets = learnt
     process = start([*NMT, "translate", "--folder", trained], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-    print(SOURCES[0], file=process.stdin, flush=True)
-    assert process.stdout.readline() == f"{TARGETS[0]}\n"
+    print(sources[0], file=process.stdin, flush=True)
+    assert process.stdout.readline() == f"{targets[0]}\n"
     process.stdout.close()
-    print(SOURCES[1], file=process.stdin, flush=True)
+    print(sources[1], file=process.stdin, flush=True)
     assert (process.wait(60), process.stderr.read()) == (0, "")
 
 
@@ -119,7 +144,9 @@ def test_n_best_of_a_wide_beam_is_the_top_of_all_translations(untrained):
     words = [index for index in range(len(WORDS) * 2 + 3) if index != EOS]
     outputs = [[*ids, EOS] for length in (1, 2) for ids in product(words, repeat=length) if any(ids)]
     scores = wide.score(["one two"] * len(outputs), list(map(as_output, outputs)))
-    assert [found.ids for found in wide.search(["one two"])[0]] == [outputs[n] for n in np.argsort(scores)[:-11:-1]]
+    places = [outputs.index(found.ids) for found in wide.search(["one two"])[0]]
+    assert len(set(places)) == 10
+    assert [scores[place] for place in places] == pytest.approx(sorted(scores, reverse=True)[:10], abs=1e-4)
 
 
 def test_json_lines_hold_scores_that_forced_scoring_repeats(trained, translator, nmt, tmp_path):
@@ -171,14 +198,15 @@ def test_an_ensemble_takes_the_mean_of_its_members_probabilities(trained, untrai
     assert both.score(SOURCES[:1], [found]) == pytest.approx([found.log_prob], abs=1e-4)
 
 
-def test_translations_start_with_their_prefixes(trained, translator, nmt, tmp_path):
+def test_translations_start_with_their_prefixes(trained, translator, learnt, nmt, tmp_path):
+    sources, targets = (side[:4] for side in learnt)
     prefixes = ["acht acht", "Unbekannt eins", " ".join(["drei"] * 30), ""]
-    source, prefix = write_lines(tmp_path / "source", SOURCES[:4]), write_lines(tmp_path / "prefix", prefixes)
+    source, prefix = write_lines(tmp_path / "source", sources), write_lines(tmp_path / "prefix", prefixes)
     output = nmt("translate", "--folder", trained, "--input", source, "--prefix", prefix, "--engine", "ctranslate2")[1]
-    found = [best for (best,) in translator.search(SOURCES[:4], prefixes)]
+    found = [best for (best,) in translator.search(sources, prefixes)]
     for texts in (output.splitlines(), [x.text for x in found]):
-        assert all(map(str.startswith, texts, prefixes)) and texts[3] == TARGETS[3]
-    assert translator.score(SOURCES[:4], found) == pytest.approx([x.log_prob for x in found], abs=1e-3)
+        assert all(map(str.startswith, texts, prefixes)) and texts[3] == targets[3]
+    assert translator.score(sources, found) == pytest.approx([x.log_prob for x in found], abs=1e-3)
 
 
 @pytest.mark.parametrize("run_folder", ["trained", "untrained"])
@@ -192,9 +220,10 @@ def test_glossary_terms_always_appear(run_folder, request, tmp_path):
     assert guided.score(lines[:-1], found[:-1]) == pytest.approx([x.log_prob for x in found[:-1]], abs=1e-3)
 
 
-def test_a_glossary_that_agrees_with_the_model_changes_nothing(trained, translator):
+def test_a_glossary_that_agrees_with_the_model_changes_nothing(trained, learnt):
+    sources, targets = learnt
     agreeing = Translator(trained, glossary={"one": "eins", "two": "zwei", "six": "sechs"}, precision="float32")
-    assert agreeing.translate(SOURCES) == translator.translate(SOURCES)
+    assert agreeing.translate(sources) == targets
 
 
 def test_glossary_matches_whole_words_and_prefers_longer_terms():
@@ -203,25 +232,38 @@ def test_glossary_matches_whole_words_and_prefers_longer_terms():
     assert glossary.find("その犬は dogma") == [(2, "Inu")]
 
 
-def test_alignments_link_each_word_to_its_source(translator):
+def test_alignments_link_each_word_to_its_source(translator, learnt):
+    sources, targets = learnt
     links = [
         (source.split()[i], found[0].text.split()[j])
-        for source, found in zip(SOURCES, translator.search(SOURCES))
+        for source, found in zip(sources, translator.search(sources))
         for i, j in found[0].alignment
     ]
-    assert len(links) == sum(len(target.split()) for target in TARGETS)
+    assert len(links) == sum(len(target.split()) for target in targets)
     assert np.mean([WORDS[source] == target for source, target in links]) > 0.9
 
 
-def test_unknown_words_are_replaced_by_the_attended_source_word(trained, tmp_path):
+def test_unknown_words_are_replaced_by_the_attended_source_word(trained, translator, learnt, tmp_path):
+    sources = [source for source in learnt[0] if "three" in source]
+    found = [best for (best,) in translator.search(sources)]
+    expected = {}
+    for source, best, margin in zip(sources, found, token_margins(trained, sources, found)):
+        words = best.text.split()
+        copies = {j: source.split()[i] for i, j in best.alignment if words[j] == "drei"}
+        if margin.attention[list(copies)].min() > CLEAR_ATTENTION["float32"]:
+            expected[source] = " ".join(copies.get(j, word) for j, word in enumerate(words))
+    assert sum("three" in text for text in expected.values()) > 0.7 * len(sources)
+
     weights = dict(np.load(trained / "checkpoint/model-best.npz"))
     index = json.loads((trained / "vocabulary/target.json").read_text())["words"].index("drei") + UNK + 1
     for name in ("output/table", "decoder/embedding/table"):  # The model now says _UNK_ for "drei".
         weights[name][[UNK, index]] = weights[name][[index, UNK]]
     np.savez(tmp_path / "swapped.npz", **weights)
     for engine in ("tensorflow", "ctranslate2"):
-        copier = Translator(trained, checkpoint=tmp_path / "swapped.npz", replace=True, engine=engine)
-        assert copier.translate(["one two three four"]) == ["eins zwei three vier"]
+        copier = Translator(
+            trained, checkpoint=tmp_path / "swapped.npz", replace=True, engine=engine, precision="float32"
+        )
+        assert copier.translate(expected) == list(expected.values())
 
 
 def test_tensorboard_gets_samples_and_alignment_maps(toy, trained):
