@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..errors import UsageError
 from . import schema
+from .layering import override_hp
 from .schema import setting
 
 
@@ -141,6 +142,7 @@ def model_options(settings: Mapping[str, Any]) -> dict[str, ModelOptions]:
         suffix = (f"_{name}" if found else "") if own.dev_suffix is None else own.dev_suffix
         if models and not all(re.fullmatch(r"[\w-]{1,50}", text) for text in (name, suffix or name)):
             raise UsageError(f"models: {name!r} and its dev_suffix may hold only letters, digits, _ and -, up to 50")
-        kind, hp = own.class_ or settings.get("model", "transformer"), schema.merge(settings.get("hp", {}), own.hp)
+        kind = own.class_ or settings.get("model", "transformer")
+        hp = override_hp(settings.get("hp", {}), own.hp)
         found[name] = replace(own, class_=kind, hp=hp, dev_suffix=suffix)
     return found

@@ -74,8 +74,8 @@ class TensorFlowEngine:
             inputs = (ids, spans, _guide(batch)) if is_guided else (ids, spans)
             found = function(*tf.nest.map_structure(lambda x: tf.constant(x.astype(np.int32)), inputs))
             rows = [
-                Hypothesis(ids[:length], focus[:length], log_probs[:length], log_prob, score)
-                for ids, focus, log_probs, length, log_prob, score in zip(*(x.numpy().tolist() for x in found))
+                Hypothesis(ids[:length], focus[:length], log_probs[:length], *rest)
+                for ids, focus, log_probs, length, *rest in zip(*(x.numpy().tolist() for x in found))
             ]
             count = search.n_best
             return [

@@ -32,6 +32,7 @@ class Hypothesis(NamedTuple):
     token_log_probs: list[float]
     log_prob: float
     score: float
+    is_cut: bool  # The length limit ended it, or a likelier translation.
 
 
 class Engine(Protocol):

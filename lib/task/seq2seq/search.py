@@ -34,6 +34,7 @@ class Found(NamedTuple):
     length: Any  # [rows], with EOS unless the limit cut it off; 0 where there are too few translations.
     log_prob: Any  # [rows]
     score: Any  # [rows]: after the penalties.
+    is_cut: Any  # [rows]: the limit cut this translation off, or stopped a hypothesis that was ahead of it.
 
 
 class _Hypotheses(NamedTuple):
@@ -120,20 +121,23 @@ class BeamSearch:
         )
         shape = [count, self.n_best]
         best = _Best(tf.zeros([*shape, room, 3], tf.int32), tf.zeros(shape, tf.int32), *[tf.fill(shape, NEVER)] * 2)
-        state = (tf.constant(0), sentences, live, past, best)
+        state = (tf.constant(0), sentences, live, past, best, tf.fill([count], NEVER))
         shapes = (tf.TensorShape([]), _free(sentences, 0), _free(live, 0, 2), _free(past, 0, 2), _free(best, 0, 2))
-        best = tf.while_loop(
+        shapes += (tf.TensorShape([None]),)
+        *_, best, stopped_score = tf.while_loop(
             lambda position, sentences, live, *rest: tf.reduce_any(live.log_prob > NEVER),
             partial(self._step, mode=mode, is_fixed=is_fixed),
             state,
             None if is_fixed else shapes,
             parallel_iterations=1,
-        )[-1]
+        )
         length, log_prob, score = (tf.reshape(x, [-1]) for x in best[1:])
         ids, focus, bits = tf.unstack(tf.reshape(best.trail, [-1, room, 3]), axis=2)
         ids = tf.where(tf.sequence_mask(length, room), ids, EOS)
         focus = tf.maximum(focus - tf.reshape(tf.tile(firsts[:, None], [1, self.n_best]), [-1, 1]), 0)
-        return Found(ids, focus, tf.bitcast(bits, tf.float32), length, log_prob, score)
+        lacks_eos = tf.gather(ids, tf.maximum(length - 1, 0), batch_dims=1) != EOS
+        is_cut = lacks_eos | tf.reshape(stopped_score[:, None] > best.score, [-1])
+        return Found(ids, focus, tf.bitcast(bits, tf.float32), length, log_prob, score, is_cut)
 
     def _limits(self, lengths: tf.Tensor, guide: Any) -> tuple[tf.Tensor, tf.Tensor]:
         least, most = self.settings.length_limits(lengths)
@@ -149,9 +153,11 @@ class BeamSearch:
         old: _Hypotheses,
         past: Any,
         best: _Best,
+        stopped_score: tf.Tensor,
         mode: Mode,
         is_fixed: bool,
     ) -> Any:
+        """Extends every hypothesis by a token. `stopped_score` [sentences] is the best that the limit has stopped."""
         length = position + 1
         live = Live.all(old.last) if is_fixed else Live.of(old.log_prob > NEVER).padded()
         logits, past, attention = self.model.step(old.last, position, sentences.cache, past, live, mode)
@@ -166,6 +172,8 @@ class BeamSearch:
 
         # As in the original, a translation that the limit cut off has one more step in which to end.
         goes_on = ~(has_ended if self.n_best == 1 else is_done) & (position < sentences.most) & (new.log_prob > NEVER)
+        stopped = tf.reduce_max(tf.where(~has_ended & (position >= sentences.most), score, NEVER), 1)
+        stopped_score = tf.tensor_scatter_nd_max(stopped_score, sentences.index[:, None], stopped)
         if self.chooser.prunes:
             spread = self.settings.beam_spread
             goes_on &= (score >= own.score[:, -1:] - spread) & (new.log_prob >= own.log_prob[:, -1:] - spread)
@@ -173,13 +181,13 @@ class BeamSearch:
         rows = tf.gather(live.rows, parents, batch_dims=1)
         if is_fixed:
             past = tf.nest.map_structure(lambda x: x[:, :, 1:], past)
-            return length, sentences, new, _take(past, tf.reshape(rows, [-1])), best
+            return length, sentences, new, _take(past, tf.reshape(rows, [-1])), best, stopped_score
         past = _take(past, pad_to_bucket(tf.gather_nd(rows, tf.where(goes_on))))
 
         # Moving the sources' memories costs more than a few idle sentences do.
         staying, both = tf.reshape(tf.where(tf.reduce_any(goes_on, 1)), [-1]), (sentences, new)
         is_sparse = 4 * tf.size(staying) <= 3 * tf.size(sentences.index)
-        return length, *tf.cond(is_sparse, lambda: _take(both, staying), lambda: both), past, best
+        return length, *tf.cond(is_sparse, lambda: _take(both, staying), lambda: both), past, best, stopped_score
 
     def _extend(
         self,

@@ -44,7 +44,9 @@ def token_names(spec: ModelSpec) -> list[list[str]]:
 
 def positions(trained: Trained[ModelSpec]) -> int:
     """The longest source or translation that the converted model takes."""
-    return max(_MIN_POSITIONS, 4 * trained.spec.typical_length + 8)
+    longest_source = 2 * trained.spec.typical_length + 1  # Longer lines are cut into pieces.
+    longest_translation = trained.spec.hp.length_limits(longest_source)[1]
+    return max(_MIN_POSITIONS, 2 * longest_source + 6, longest_translation)
 
 
 def convert(trained: Trained[ModelSpec], folder: Path, int8: bool) -> None:

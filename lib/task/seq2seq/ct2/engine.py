@@ -102,5 +102,5 @@ class CTranslate2Engine:
             ids = (job.prefix + [self._ids[token] for token in result.hypotheses[0][len(job.prefix) :]])[:limit]
             rows = result.attention[0] if hp.replace else ()
             focus = [int(np.argmax(row[job.tag_length : len(job.source) - 1] or [0])) for row in rows]
-            found.append(Hypothesis(ids, focus, [], np.nan, np.nan))
+            found.append(Hypothesis(ids, focus, [], np.nan, np.nan, is_cut=ids[-1:] != [EOS]))
         return found
