@@ -122,8 +122,8 @@ class BeamSearch:
         shape = [count, self.n_best]
         best = _Best(tf.zeros([*shape, room, 3], tf.int32), tf.zeros(shape, tf.int32), *[tf.fill(shape, NEVER)] * 2)
         state = (tf.constant(0), sentences, live, past, best, tf.fill([count], NEVER))
-        shapes = (tf.TensorShape([]), _free(sentences, 0), _free(live, 0, 2), _free(past, 0, 2), _free(best, 0, 2))
-        shapes += (tf.TensorShape([None]),)
+        growing = (_free(live, 0, 2), _free(past, 0, 2), _free(best, 0, 2))
+        shapes = (tf.TensorShape([]), _free(sentences, 0), *growing, tf.TensorShape([None]))
         *_, best, stopped_score = tf.while_loop(
             lambda position, sentences, live, *rest: tf.reduce_any(live.log_prob > NEVER),
             partial(self._step, mode=mode, is_fixed=is_fixed),
