@@ -70,17 +70,17 @@ def generated_corpus(pairs: int, shortest: int, longest: int) -> tuple[Path, Pat
     paths = tuple(WORK / "generated" / f"{pairs}-{shortest}-{longest}.{side}" for side in ("src", "dst"))
     if not paths[1].exists():
         paths[0].parent.mkdir(parents=True, exist_ok=True)
-        chance = np.random.default_rng(0)
+        rng = np.random.default_rng(0)
         words = np.frombuffer("".join(f"{word:04x} " for word in range(32_000)).encode(), np.uint8).reshape(-1, 5)
-        lengths = chance.integers(shortest, longest + 1, pairs)
+        lengths = rng.integers(shortest, longest + 1, pairs)
         for path in paths:
             with path.with_suffix(".partial").open("wb") as file:
                 for part in np.array_split(lengths, pairs // 100_000 + 1):
-                    text = words[(len(words) ** chance.random(part.sum())).astype(int)]
+                    text = words[(len(words) ** rng.random(part.sum())).astype(int)]
                     text[part.cumsum() - 1, -1] = ord("\n")
                     file.write(text.tobytes())
             path.with_suffix(".partial").rename(path)
-            lengths = np.clip(np.rint(lengths * chance.uniform(0.8, 1.2, pairs)), shortest, longest).astype(int)
+            lengths = np.clip(np.rint(lengths * rng.uniform(0.8, 1.2, pairs)), shortest, longest).astype(int)
     return paths
 
 

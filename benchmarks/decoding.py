@@ -33,26 +33,29 @@ def base_model() -> tuple[Path, list[str]]:
     """Random weights, and random sentences. Every engine is made to take the same number of steps."""
     from tickmt.data.voc import Voc
     from tickmt.settings.training import Settings
-    from tickmt.task.cast import Cast
-    from tickmt.task.kinds import model_kind
+    from tickmt.task.model_set import ModelSet
+    from tickmt.task.seq2seq.models.building import build_network
+    from tickmt.task.seq2seq.spec import TranslationSpec
     from tickmt.train.folder import RunFolder
 
     folder, words = RunFolder(WORK / "decoding-base"), [f"w{index}" for index in range(BASE_WORDS - 3)]
     if not folder.config.exists():
-        spec = model_kind("transformer").make(BASE, dict.fromkeys(("source", "target"), Voc("word", words)), 100)
-        folder.checkpoints.write_weights("latest", {name: x.numpy() for name, x in spec.build().weights.items()})
-        Cast.alone(spec).save(folder, Settings())
-    chance = np.random.default_rng(0)
-    return folder.path, [" ".join(chance.choice(words, chance.integers(10, 21))) for _ in range(BASE_LINES)]
+        spec = TranslationSpec.create(
+            "transformer", BASE, dict.fromkeys(("source", "target"), Voc("word", words)), typical_length=100
+        )
+        folder.checkpoints.write_weights("latest", {name: x.numpy() for name, x in build_network(spec).weights.items()})
+        ModelSet.of_one(spec).save(folder, Settings())
+    rng = np.random.default_rng(0)
+    return folder.path, [" ".join(rng.choice(words, rng.integers(10, 21))) for _ in range(BASE_LINES)]
 
 
 def write_task(folder: Path, lines: list[str], steps: int) -> Path:
     """All that an engine's process needs."""
     import tickmt
-    from tickmt.task.loading import WeightsChoice, read_trained
-    from tickmt.task.seq2seq.spec import ModelSpec
+    from tickmt.task.loading import WeightsChoice, load_weights
+    from tickmt.task.seq2seq.spec import TranslationSpec
 
-    trained, path = read_trained(WeightsChoice(str(folder)), ModelSpec, {}), WORK / "decoding"
+    trained, path = load_weights(WeightsChoice(str(folder)), TranslationSpec, {}), WORK / "decoding"
     shutil.rmtree(path, ignore_errors=True)
     for name in ("float32", "int8"):
         tickmt.export(folder, path / name, "ctranslate2", int8=name == "int8")

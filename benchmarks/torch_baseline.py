@@ -48,7 +48,7 @@ class Transformer(nn.Module):
         self.register_buffer("waves", torch.cat([angles.sin(), angles.cos()], 1))
 
     def stack(self, side: int, ids, positions, *context):
-        x = functional.embedding(ids, self.table) * self.hp["hid_size"] ** 0.5 + self.waves[positions]
+        x = functional.embedding(ids, self.table) * self.hp["hid_size"] ** 0.5 + self.sinusoids[positions]
         x = functional.dropout(x, self.hp["res_dropout"])
         for layer in self.stacks[side]:
             x = layer(x, *context)

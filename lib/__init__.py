@@ -5,7 +5,7 @@ __version__ = "0.2.0"
 from .api import average, export, import_model, mkvoc, train_model
 from .errors import TickmtError, UsageError
 from .task.lm.language_model import LanguageModel
-from .task.seq2seq.decoder import Translation
+from .task.seq2seq.decoding.pipeline import Translation
 from .task.seq2seq.translator import Translator
 from .train.run import Run
 from .train.tickers.base import DevRun, Ticker, saved

@@ -11,7 +11,8 @@ from .errors import EXIT_FAILED
 from .settings import schema
 from .task import averaging, training
 from .task.configure import configure
-from .task.seq2seq import exporting, importing
+from .task.seq2seq.convert import exporting, importing
+from .task.seq2seq.convert.settings import ImportSettings
 from .train.run import Ending
 
 
@@ -49,4 +50,4 @@ def export(
 
 def import_model(folder: str | Path, format: Literal["tf1", "marian"], **options: Any) -> None:
     """`nmt import`: makes the run folder `folder`."""
-    importing.import_model(schema.load(importing.ImportSettings, options | {"folder": folder, "format": format}))
+    importing.import_model(schema.load(ImportSettings, options | {"folder": folder, "format": format}))

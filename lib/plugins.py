@@ -9,6 +9,12 @@ from types import ModuleType
 from typing import Any
 
 from .errors import UsageError
+from .settings.original import is_original_class
+
+
+def is_users_class(name: str) -> bool:
+    """Tells whether a value of --model or --problem names a user's class, so that using it would import code."""
+    return "." in name and not is_original_class(name)
 
 
 def user_class(name: str, base: type, default: str) -> Any:

@@ -19,12 +19,12 @@ UNITS = [
 SIZES = {"test": 300, "train": 40_000}
 
 
-def random_pair(chance: random.Random) -> tuple[str, ...]:
-    day = date(1950, 1, 1) + timedelta(days=chance.randrange(36_500))
-    moment = time(chance.randrange(24), chance.randrange(60))
-    amounts = [(chance.randrange(1, 3000) / chance.choice([1, 10]), unit) for unit in chance.sample(UNITS, 2)]
-    wait = timedelta(days=chance.randrange(-900, 900))
-    write = chance.choice(
+def random_pair(rng: random.Random) -> tuple[str, ...]:
+    day = date(1950, 1, 1) + timedelta(days=rng.randrange(36_500))
+    moment = time(rng.randrange(24), rng.randrange(60))
+    amounts = [(rng.randrange(1, 3000) / rng.choice([1, 10]), unit) for unit in rng.sample(UNITS, 2)]
+    wait = timedelta(days=rng.randrange(-900, 900))
+    write = rng.choice(
         [
             lambda locale: dates.format_date(day, "full", locale),
             lambda locale: (
@@ -41,10 +41,10 @@ def random_pair(chance: random.Random) -> tuple[str, ...]:
 
 
 def main(folder: Path) -> None:
-    chance = random.Random(0)
+    rng = random.Random(0)
     pairs: dict[str, str] = {}  # By source, so that no test input is also trained on.
     while len(pairs) < sum(SIZES.values()):
-        source, target = random_pair(chance)
+        source, target = random_pair(rng)
         pairs[source] = target
     folder.mkdir(parents=True, exist_ok=True)
     for language, lines in (("en", list(pairs)), ("de", list(pairs.values()))):

@@ -42,7 +42,7 @@ def table(title: str, record: type, spell=str) -> str:
 
 def groups(record: type, spell=str) -> list[str]:
     bases = filter(dataclasses.is_dataclass, reversed(record.__bases__))
-    return [table(f"### {base.__doc__}", base, spell) for base in bases]
+    return [table(f"### {base.TITLE}", base, spell) for base in bases]
 
 
 if __name__ == "__main__":
@@ -53,7 +53,7 @@ if __name__ == "__main__":
         *groups(Settings, schema.dashed),
         "## hp",
         *groups(ModelHp),
-        *(table(f"### {record.__doc__}", record) for record in (SearchSettings, WindowSettings)),
+        *(table(f"### {record.TITLE}", record) for record in (SearchSettings, WindowSettings)),
         table("## models", ModelOptions, lambda name: name.rstrip("_")),
         table("## corpora", CorpusOptions),
         table("## optimizer-opts", OptimizerOptions),

@@ -16,7 +16,7 @@ from tickmt.distributed.ranks import Ranks
 from tickmt.settings import schema
 from tickmt.settings.model import ProblemOptions
 from tickmt.task.configure import configure
-from tickmt.task.kinds import model_kind
+from tickmt.task.registry import task_of_model
 from tickmt.task.training import train
 
 ROOT = Path(__file__).parents[1]
@@ -36,8 +36,8 @@ TINY_HP = {
 
 def toy_pairs(count, seed):
     """Rows of number words, translated word by word."""
-    chance = random.Random(seed)
-    sources = [chance.choices(list(WORDS), k=chance.randint(3, 8)) for _ in range(count)]
+    rng = random.Random(seed)
+    sources = [rng.choices(list(WORDS), k=rng.randint(3, 8)) for _ in range(count)]
     return [" ".join(words) for words in sources], [" ".join(map(WORDS.get, words)) for words in sources]
 
 
@@ -48,15 +48,19 @@ def numbered_voc(size, first=0):
 def spec_of(hp, source, target=None, kind="transformer"):
     """Vocabularies may be given as their sizes."""
     vocs = {"source": source, "target": target or source}
-    return model_kind(kind).make(
-        hp, {role: numbered_voc(x) if isinstance(x, int) else x for role, x in vocs.items()}, 50
+    return task_of_model(kind).spec_type.create(
+        kind, hp, {role: numbered_voc(x) if isinstance(x, int) else x for role, x in vocs.items()}, typical_length=50
     )
 
 
-def problem_of(model, **options):
-    from tickmt.task.problem import DefaultProblem, Part
+def build(spec, seed=0):
+    return task_of_model(spec.kind).build(spec, seed)
 
-    return DefaultProblem({"": Part(model, (0, 1), model.encoder.table.shape[0])}, ProblemOptions(**options))
+
+def problem_of(model, **options):
+    from tickmt.task.problem import DefaultProblem, ProblemPart
+
+    return DefaultProblem({"": ProblemPart(model, (0, 1), model.encoder.table.shape[0])}, ProblemOptions(**options))
 
 
 def write_lines(path, lines):

@@ -20,8 +20,8 @@ LEARNS = {
 
 def factored_pairs(count, seed):
     """A word whose factor is `keep` stays as it is, and the others are translated."""
-    chance = random.Random(seed)
-    rows = [[(word, chance.choice(("keep", "turn"))) for word in line.split()] for line in toy_pairs(count, seed)[0]]
+    rng = random.Random(seed)
+    rows = [[(word, rng.choice(("keep", "turn"))) for word in line.split()] for line in toy_pairs(count, seed)[0]]
     targets = [" ".join(word if factor == "keep" else WORDS[word] for word, factor in row) for row in rows]
     return [" ".join(map("|||".join, row)) for row in rows], targets
 

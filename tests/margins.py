@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from helpers import build
 
 from tickmt import Translator
 from tickmt.data.packing import TightShapes, lay_out
 from tickmt.data.ragged import Batch, Ragged
 from tickmt.layers.mode import Mode
-from tickmt.task.loading import WeightsChoice, read_trained
-from tickmt.task.seq2seq.spec import ModelSpec
+from tickmt.task.loading import WeightsChoice, load_weights
+from tickmt.task.seq2seq.spec import TranslationSpec
 
 # The least margins that rounding cannot bridge, between log-probabilities and between shares of attention.
 CLEAR_SCORE = {"float32": 1e-3, "bfloat16": 0.5}
@@ -43,8 +44,8 @@ def clear_pairs(folder, lines, precision="bfloat16", **options):
 
 def token_margins(folder, lines, translations):
     """Returns the `TokenMargins` of each line's translation, from a whole forward pass in float32."""
-    trained = read_trained(WeightsChoice(folder=str(folder)), ModelSpec, {})
-    model = trained.build()
+    trained = load_weights(WeightsChoice(folder=str(folder)), TranslationSpec, {})
+    model = trained.put_into(build(trained.spec))
     mode = Mode(model.weights.values(), "float32")
     margins = []
     for line, translation in zip(lines, translations, strict=True):

@@ -7,8 +7,8 @@ import sys
 from helpers import NMT, as_flags, read_lines, run, write_lines
 
 from tickmt.data.cache import TextCorpus, open_corpus
-from tickmt.data.reading import Reading
 from tickmt.data.selection import Filters, select
+from tickmt.data.text_field import TextField
 from tickmt.data.voc import Voc
 
 IN_A_POOL = """
@@ -24,7 +24,7 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 
 def test_lines_with_one_crc32_are_not_duplicates(tmp_path):
     path = write_lines(tmp_path / "text", ["plumless", "buckeroo", "plumless"])
-    corpus = open_corpus(TextCorpus([str(path)], [Reading(0, Voc("word", []))]))
+    corpus = open_corpus(TextCorpus([str(path)], [TextField(0, Voc("word", []))]))
     assert select(corpus, Filters([9], drop_duplicates=True)).kept.tolist() == [0, 1]
 
 

@@ -13,9 +13,9 @@ import tickmt
 from tickmt import Translator, UsageError
 from tickmt.data.examples import Lines, Mixture
 from tickmt.data.ragged import Ragged
-from tickmt.data.reading import Reading, fields_of, tagged
 from tickmt.data.shuffle import ShuffleIterator
 from tickmt.data.stream import CostBufferIterator, Position
+from tickmt.data.text_field import TextField, fields_of, tagged
 from tickmt.data.voc import load_voc
 from tickmt.settings.training import BatchSettings
 from tickmt.task.configure import configure
@@ -64,7 +64,7 @@ def test_a_tag_picks_the_target_language(nmt, toy, tmp_path):
     only_german = {"german": settings["corpora"]["german"]}
     tuned = prepare(configure({"init_from": folder, "corpora": only_german, **toy.dev}))
     assert load_voc(settings["ivoc"]).tokens[tuned.plan.dev_sets[0].batch.sides[0].ids[0]] == "<de>"
-    assert tuned.cast.lead.spec.older_tags == ("<en>",)
+    assert tuned.models.first.spec.older_tags == ("<en>",)
     with pytest.raises(UsageError, match="lacks the tag '<de>'; give nmt mkvoc --tag"):
         toy.train(tmp_path / "other", **settings | {"ivoc": toy.voc})
 
@@ -73,7 +73,7 @@ def test_a_tag_picks_the_target_language(nmt, toy, tmp_path):
 def test_a_tag_is_encoded_as_if_it_began_the_line(toy, tmp_path, kind):
     tickmt.mkvoc(tmp_path / "voc", text=toy.src, type=kind, tag="<bt>", n_words=300)
     voc = load_voc(tmp_path / "voc")
-    found = tagged([Reading(0, voc)], "<bt>")[0].encode(["one two", "", "six"], "text")
+    found = tagged([TextField(0, voc)], "<bt>")[0].encode(["one two", "", "six"], "text")
     assert ("<bt>" in voc.tokens, found.tolist()) == (True, voc.encode(["<bt> one two", "", "<bt> six"]).tolist())
 
 

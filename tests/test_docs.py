@@ -23,8 +23,19 @@ SMALL = {
     "compile": "off",
 }
 # Each may import those after it. Names in one string may import each other.
-LAYERS = ["cli __init__", "api modelling", "task", "train", "layers", "distributed", "data", "hardware", "settings"]
-LAYERS += ["console files plugins", "errors"]
+LAYERS = [
+    "cli __init__",
+    "api modelling",
+    "task",
+    "train",
+    "layers",
+    "distributed",
+    "data",
+    "hardware",
+    "plugins",
+    "settings",
+]
+LAYERS += ["console files", "errors"]
 
 
 @pytest.fixture

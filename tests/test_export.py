@@ -6,7 +6,7 @@ import ctranslate2
 import numpy as np
 import pytest
 import sentencepiece
-from helpers import TINY_HP, run, spec_of, toy_pairs
+from helpers import TINY_HP, build, run, spec_of, toy_pairs
 from margins import CLEAR_SCORE, clear_pairs, token_margins
 
 import tickmt
@@ -14,7 +14,7 @@ from tickmt import Translator, UsageError
 from tickmt.data.voc import Voc, load_voc
 from tickmt.settings.sources import read_yaml, shipped_configs
 from tickmt.settings.training import Settings
-from tickmt.task.cast import Cast
+from tickmt.task.model_set import ModelSet
 from tickmt.train.folder import RunFolder
 
 SOURCES, TARGETS = toy_pairs(30, 5)
@@ -56,12 +56,10 @@ def clear(trained):
 
 def random_run(path, hp, voc):
     """No weight has a value, such as a bias of zero, that would hide its being left out."""
-    spec, folder, chance = (spec_of(hp, voc), RunFolder(path), np.random.default_rng(0))
-    weights = {
-        name: x.numpy() + chance.normal(0, 0.2, x.shape).astype("f4") for name, x in spec.build().weights.items()
-    }
+    spec, folder, rng = (spec_of(hp, voc), RunFolder(path), np.random.default_rng(0))
+    weights = {name: x.numpy() + rng.normal(0, 0.2, x.shape).astype("f4") for name, x in build(spec).weights.items()}
     folder.checkpoints.write_weights("latest", weights)
-    Cast.alone(spec).save(folder, Settings())
+    ModelSet.of_one(spec).save(folder, Settings())
     return path
 
 

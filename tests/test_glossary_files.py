@@ -7,7 +7,7 @@ from helpers import write_lines
 
 from tickmt import UsageError
 from tickmt.data.voc import Voc
-from tickmt.task.seq2seq.glossary import Glossary
+from tickmt.task.seq2seq.decoding.glossary import Glossary
 
 TERMS = {"dog": "Hund", '5" disk': "5-Zoll-Diskette", "yes, sir": 'jawohl; "Herr"', '"hot" dog': "Hotdog"}
 

@@ -44,14 +44,14 @@ def test_every_kind_trains_on_two_ranks_and_resumes_exactly(toy, tmp_path):
 
 
 def test_the_pointer_copies_symbols_that_no_vocabulary_has(toy, tmp_path):
-    chance = random.Random(0)
-    lines = [" ".join(chance.sample("abcdefghijklmnop", chance.randint(3, 6))) for _ in range(400)]
+    rng = random.Random(0)
+    lines = [" ".join(rng.sample("abcdefghijklmnop", rng.randint(3, 6))) for _ in range(400)]
     text = write_lines(tmp_path / "text", lines)
     tickmt.mkvoc(tmp_path / "voc", text=text, n_words=20)
     files = {"train_src": text, "train_dst": text, "ivoc": tmp_path / "voc", "ovoc": tmp_path / "voc"}
     blanks = {"inp_word_dropout": 0.15, "out_word_dropout": 0.15}
     toy.train(tmp_path / "run", **LEARNS, **files, model="pointer_generator", problem_opts=blanks)
-    unseen = [line.replace(chance.choice(line.split()), chance.choice("ЖΩñø")) for line in lines[:50]]
+    unseen = [line.replace(rng.choice(line.split()), rng.choice("ЖΩñø")) for line in lines[:50]]
     assert np.mean(np.array(Translator(tmp_path / "run").translate(unseen)) == unseen) > 0.7
     with pytest.raises(UsageError, match="CTranslate2 cannot run this model: it has no pointer_generator"):
         tickmt.export(tmp_path / "run", tmp_path / "exported", "ctranslate2")

@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import metrics, write_lines
+from helpers import build, metrics, write_lines
 from hypothesis import given
 from hypothesis import strategies as st
 from kinds import LEARNS
@@ -19,9 +19,9 @@ from tickmt.data.voc import BOS, UNK, load_voc
 from tickmt.layers.mode import Mode
 from tickmt.settings import schema
 from tickmt.task.lm.scores import token_classes
-from tickmt.task.lm.spec import LmSpec
+from tickmt.task.lm.spec import LanguageModelSpec
 from tickmt.task.lm.windows import Windows
-from tickmt.task.loading import WeightsChoice, read_trained
+from tickmt.task.loading import WeightsChoice, load_weights
 
 
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=5), st.integers(1, 12), st.data())
@@ -39,8 +39,8 @@ def test_each_token_is_predicted_once_from_those_before_it(lengths, size, data):
 
 def statements(count, seed):
     """Each name is one of four at random, and is then repeated, beyond a bigram's sight."""
-    chance = random.Random(seed)
-    return [" ".join(f"{x} = {x} ;" for x in chance.choices("abcd", k=chance.randint(1, 9))) for _ in range(count)]
+    rng = random.Random(seed)
+    return [" ".join(f"{x} = {x} ;" for x in rng.choices("abcd", k=rng.randint(1, 9))) for _ in range(count)]
 
 
 def classes_of(lines):
@@ -78,8 +78,8 @@ def test_an_epoch_predicts_every_token_once(toy, lm, tmp_path):
 
 
 def test_scores_equal_their_formulas_with_unknown_tokens_as_misses(lm):
-    line, trained = "a = a ; z = b ;", read_trained(WeightsChoice(str(lm / "run")), LmSpec, {})
-    model, ids = trained.build(), trained.spec.voc.encode([line]).ids
+    line, trained = "a = a ; z = b ;", load_weights(WeightsChoice(str(lm / "run")), LanguageModelSpec, {})
+    model, ids = trained.put_into(build(trained.spec)), trained.spec.voc.encode([line]).ids
     sides = lay_out(Batch.of(Ragged.of([[BOS, *ids[:-1]]]), Ragged.of([ids])), TightShapes())
     logits = model.logits(tf.nest.map_structure(tf.constant, sides), Mode(model.weights.values(), "float32"))
     log_probs = tf.nn.log_softmax(logits).numpy()[: len(ids)]

@@ -19,7 +19,7 @@ from transformers import MarianConfig, MarianMTModel, MarianTokenizer
 import tickmt
 from tickmt import Translator, UsageError
 from tickmt.data.voc import BOS, load_voc
-from tickmt.task.seq2seq.tensor_files import read_tensors
+from tickmt.task.seq2seq.convert.tensor_files import read_tensors
 
 pytestmark = pytest.mark.filterwarnings("ignore:Recommended")
 SOURCES, TARGETS = toy_pairs(8, 5)

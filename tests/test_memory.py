@@ -6,15 +6,15 @@ Which products it takes depends on the CPU and the precision, so these tests wat
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import TINY_HP, spec_of
+from helpers import TINY_HP, build, spec_of
 
 from tickmt.data.ragged import Batch, Ragged
 from tickmt.data.voc import EOS
 from tickmt.distributed.ranks import Ranks
 from tickmt.hardware import Hardware
-from tickmt.task.seq2seq.engine import TensorFlowEngine
-from tickmt.task.seq2seq.hp import Variety
-from tickmt.task.seq2seq.jobs import Job
+from tickmt.task.seq2seq.decoding.jobs import Job
+from tickmt.task.seq2seq.decoding.tensorflow_engine import TensorFlowEngine
+from tickmt.task.seq2seq.hp import SamplingSettings
 from tickmt.train.scoring import Scorer
 
 SIZE = 12
@@ -52,7 +52,7 @@ def random_sentences(rng, count, longest):
 def test_a_search_runs_few_shapes(shapes, kind, precision, sample):
     spec = spec_of(HP | {"max_len": 6}, SIZE, kind=kind)
     hardware = Hardware("", precision, "off", 1)
-    engine = TensorFlowEngine(spec.build(), spec, hardware, Ranks(), Variety(sample=sample, n_best=4))
+    engine = TensorFlowEngine(build(spec), spec, hardware, Ranks(), SamplingSettings(sample=sample, n_best=4))
     rng = np.random.default_rng(0)
     for count in range(1, 65):
         engine.search([Job(source) for source in random_sentences(rng, count, 5)])
@@ -61,7 +61,7 @@ def test_a_search_runs_few_shapes(shapes, kind, precision, sample):
 
 
 def test_scoring_runs_few_shapes(shapes):
-    scorer = Scorer(spec_of(HP, SIZE).build(), Hardware("", "bfloat16", "off", 1), Ranks(), 512)
+    scorer = Scorer(build(spec_of(HP, SIZE)), Hardware("", "bfloat16", "off", 1), Ranks(), 512)
     rng = np.random.default_rng(0)
     for _ in range(150):
         count = rng.integers(8, 32)
@@ -73,7 +73,7 @@ def test_scoring_runs_few_shapes(shapes):
 def test_spare_rows_change_no_score():
     """The search pads 37 rows to 40. The reference scores what it found, one sentence at a time."""
     spec = spec_of(HP | {"beam_size": 1}, SIZE)
-    model = spec.build()
+    model = build(spec)
     hardware = Hardware("", "float32", "off", 1)
     sources = random_sentences(np.random.default_rng(0), 37, 7)
     found = [best for (best,) in TensorFlowEngine(model, spec, hardware, Ranks()).search(list(map(Job, sources)))]

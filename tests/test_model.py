@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import numbered_voc, problem_of, spec_of
+from helpers import build, numbered_voc, problem_of, spec_of
 from tensorflow.python.eager import context
 
 from tickmt.data.packing import FewShapes, TightShapes, lay_out
@@ -36,12 +36,12 @@ CHANCE = np.random.default_rng(0)
 def model_of(variant, source_size=SIZE, **hp):
     """The target vocabulary lacks the source's first two words, and numbers the others differently."""
     kind = "pointer_generator" if variant == "pointer" else "transformer"
-    return spec_of(SMALL | VARIANTS[variant] | hp, source_size, numbered_voc(SIZE, first=2), kind).build()
+    return build(spec_of(SMALL | VARIANTS[variant] | hp, source_size, numbered_voc(SIZE, first=2), kind))
 
 
 def random_batch(lengths):
-    chance = np.random.default_rng(1)
-    return Batch.of(*(Ragged.of([[*chance.integers(3, SIZE, n - 1), EOS] for n in side]) for side in zip(*lengths)))
+    rng = np.random.default_rng(1)
+    return Batch.of(*(Ragged.of([[*rng.integers(3, SIZE, n - 1), EOS] for n in side]) for side in zip(*lengths)))
 
 
 def tensors(batch, shapes=TightShapes()):  # noqa: B008
@@ -89,7 +89,7 @@ def test_cached_decoding_equals_the_full_forward_pass(variant):
     ids = np.roll(batch.sides[1].ids.reshape(2, 6)[order], 1, axis=1)
     for position in range(6):
         last = tf.constant(ids[:, position, None])
-        logits, past, _ = model.step(last, tf.constant(position), cache, past, attention.Live.all(last), mode)
+        logits, past, _ = model.step(last, tf.constant(position), cache, past, attention.LiveHypotheses.all(last), mode)
         np.testing.assert_allclose(logits, full[order, position], atol=1e-4)
 
 

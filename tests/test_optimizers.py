@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import problem_of, spec_of
+from helpers import build, problem_of, spec_of
 
 from tickmt.data.packing import TightShapes, lay_out
 from tickmt.data.ragged import Batch, Ragged
@@ -128,7 +128,7 @@ def test_a_non_finite_update_changes_nothing_but_the_loss_scale(compiled):
     [({}, [10, 40, 20]), ({"sum_loss": True}, [1, 1, 1]), ({"use_small_batch_multiplier": True}, [10, 40, 40])],
 )
 def test_problem_options_scale_the_gradient(options, divisors):
-    problem = problem_of(spec_of({"hid_size": 8, "num_layers": 1}, 4).build(), **options)
+    problem = problem_of(build(spec_of({"hid_size": 8, "num_layers": 1}, 4)), **options)
     assert [float(problem.divisor(tf.constant(tokens))) for tokens in (10.0, 40.0, 20.0)] == divisors
 
 

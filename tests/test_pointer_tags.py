@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import TINY_HP, spec_of
+from helpers import TINY_HP, build, spec_of
 
 import tickmt
 from tickmt import Translator
@@ -15,7 +15,7 @@ from tickmt.data.voc import EOS, Voc
 from tickmt.layers.mode import Mode
 from tickmt.layers.weights import values_of
 from tickmt.settings.training import Settings
-from tickmt.task.cast import Cast
+from tickmt.task.model_set import ModelSet
 from tickmt.train.folder import RunFolder
 
 VOC = Voc("word", ["<de>", "<formal>", "<old>", "a", "b", "c"])
@@ -28,13 +28,13 @@ def copier(tmp_path_factory):
     """A model whose gate only copies and whose attention is even, and its run folder."""
     spec = spec_of(TINY_HP | {"max_len": 2}, VOC, kind="pointer_generator")
     spec = replace(spec, tags=("", *TAGS[:2]), older_tags=(TAGS[2], "<lost>"))
-    model = spec.build()
+    model = build(spec)
     model.gate.bias.assign([-40.0])
     for weight in (model.gate.kernel, model.decoder.layers[-1].cross.query.kernel):
         weight.assign(tf.zeros_like(weight))
     folder = RunFolder(tmp_path_factory.mktemp("copier"))
     folder.checkpoints.write_weights("latest", values_of(model.weights))
-    Cast.alone(spec).save(folder, Settings())
+    ModelSet.of_one(spec).save(folder, Settings())
     return model, folder.path
 
 

@@ -59,7 +59,7 @@ def test_resume_matches_unbroken_run(toy, tmp_path, hardware):
 
 
 def test_sigkill_at_random_moments_loses_nothing(toy, tmp_path, request):
-    kills, chance = request.config.getoption("--kills"), random.Random(0)
+    kills, rng = request.config.getoption("--kills"), random.Random(0)
     settings = EVENTFUL | toy.dev | {"checkpoint_every_steps": 2, "decay_factor": 1.01, "learning_rate": 0.05}
     settings["decay_metric"] = "Dev/accuracy"
     folder, inside_saves = tmp_path / "killed", 0
@@ -68,10 +68,10 @@ def test_sigkill_at_random_moments_loses_nothing(toy, tmp_path, request):
         logged = len(read_lines(folder / "metrics.jsonl")) if kill else 0
         process = start(toy.command(folder, **settings, num_batches=10**6))
         if kill % 10 == 9:  # While it starts up.
-            time.sleep(chance.uniform(0, 8))
+            time.sleep(rng.uniform(0, 8))
         else:
-            wait_until(has_logged(folder, logged + chance.randint(1, 8)), process)
-            time.sleep(chance.uniform(0, 0.05))
+            wait_until(has_logged(folder, logged + rng.randint(1, 8)), process)
+            time.sleep(rng.uniform(0, 0.05))
         while kill % 2 == 0:  # Freeze it until it is caught inside a save.
             process.send_signal(signal.SIGSTOP)
             time.sleep(0.005)
@@ -79,7 +79,7 @@ def test_sigkill_at_random_moments_loses_nothing(toy, tmp_path, request):
                 break
             process.send_signal(signal.SIGCONT)
             assert process.poll() is None, process.stderr.read()
-            time.sleep(chance.uniform(0, 0.01))
+            time.sleep(rng.uniform(0, 0.01))
         process.kill()
         assert process.wait() == -signal.SIGKILL, process.stderr.read()
         inside_saves += bool(set(folder.glob("checkpoint/.*.partial")) - leftovers)
@@ -121,7 +121,7 @@ def test_a_run_outlives_the_reader_of_its_log(toy, tmp_path):
 def test_dying_in_a_dev_translation_loses_nothing(toy, tmp_path, monkeypatch):
     settings = toy.dev | {"translate_dev": True, "translate_dev_every": 3, "num_batches": 5}
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("tickmt.task.seq2seq.tickers.TranslationMeasure.__call__", lambda *_: 1 / 0)
+        patch.setattr("tickmt.task.seq2seq.evaluation.TranslationMeasure.__call__", lambda *_: 1 / 0)
         toy.train(tmp_path, **settings)
     assert (tmp_path / "checkpoint/model-3.npz").exists()
     toy.train(tmp_path, **settings)

@@ -3,14 +3,14 @@ from itertools import product
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import spec_of
+from helpers import build, spec_of
 
 from tickmt.data.ragged import Batch, Ragged
 from tickmt.data.voc import EOS
 from tickmt.distributed.ranks import Ranks
 from tickmt.hardware import Hardware
 from tickmt.layers import kernels
-from tickmt.task.seq2seq.search import BeamSearch
+from tickmt.task.seq2seq.decoding.search import BeamSearch
 from tickmt.train.scoring import Scorer
 
 SOURCES = [[2, 3, 3, 2, EOS], [3, EOS], [2, 2, EOS], [3, 2, 3, EOS]]
@@ -28,7 +28,7 @@ SOURCES = [[2, 3, 3, 2, EOS], [3, EOS], [2, 2, EOS], [3, 2, 3, EOS]]
 )
 def test_a_wide_beam_equals_exhaustive_search(norm, alpha, kind, form):
     hp = {"hid_size": 8, "num_layers": 1, "num_heads": 2, "beam_size": 128, "beam_spread": 1e6, "max_len": 4}
-    model = spec_of(hp | {"len_norm": norm, "len_alpha": alpha}, 4, kind=kind).build(seed=3)
+    model = build(spec_of(hp | {"len_norm": norm, "len_alpha": alpha}, 4, kind=kind), seed=3)
     search = getattr(BeamSearch(model, model.hp, np.array([False, True, False, False]), "float32"), form)
     found = search(
         tf.ragged.constant(SOURCES).to_tensor(EOS)[:, :, None], tf.constant([(0, len(ids)) for ids in SOURCES])

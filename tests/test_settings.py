@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, numbered_voc, run, write_lines
+from helpers import ROOT, build, numbered_voc, run, write_lines
 
 import tickmt
 from tickmt.errors import UsageError
@@ -15,7 +15,7 @@ from tickmt.settings.sources import parse_flags, shipped_configs
 from tickmt.settings.span import Span
 from tickmt.settings.training import Settings
 from tickmt.task.configure import configure
-from tickmt.task.kinds import model_kind
+from tickmt.task.registry import task_of_model
 
 CONFIG = """# für später
 learning-rate: 3e-4
@@ -160,7 +160,9 @@ def test_the_reference_page_is_current():
 
 def sizes_of(*flags):
     settings = settings_of(*flags)
-    hp = model_kind(settings.model).load_hp(list(model_options(vars(settings)).values())[-1].hp)
+    hp = task_of_model(settings.model).spec_type.load_hp(
+        settings.model, list(model_options(vars(settings)).values())[-1].hp
+    )
     return hp.num_layers_enc, hp.num_layers_dec, hp.emb_size, hp.key_size, hp.ff_size
 
 
@@ -218,5 +220,7 @@ def test_an_absurd_max_len_is_refused_but_a_stored_one_opens(nmt, trained, tmp_p
 )
 def test_globs_are_checked_against_the_names_that_the_model_has(kind, hp):
     roles = {"lm": ["source"]}.get(kind, ["source", "target", "factor-1"])
-    spec = model_kind(kind).make(hp | {"hid_size": 8, "num_layers": 2}, dict.fromkeys(roles, numbered_voc(9)))
-    assert sorted(spec.weight_names()) == sorted(spec.build().weights)
+    spec = task_of_model(kind).spec_type.create(
+        kind, hp | {"hid_size": 8, "num_layers": 2}, dict.fromkeys(roles, numbered_voc(9))
+    )
+    assert sorted(spec.weight_names()) == sorted(build(spec).weights)

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from tickmt.data import text
 from tickmt.data.cache import TextCorpus, open_corpus
-from tickmt.data.reading import Reading
 from tickmt.data.selection import Filters, select
+from tickmt.data.text_field import TextField
 from tickmt.data.voc import Voc
 from tickmt.errors import UsageError
 
@@ -37,7 +37,7 @@ def corpus_of(tmp_path, *contents, skip=False):
     paths = [tmp_path / name for name in ("train.en", "train.de")[: len(contents)]]
     for path, content in zip(paths, contents):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return open_corpus(TextCorpus(list(map(str, paths)), [Reading(0, VOC), Reading(1, VOC)], skip))
+    return open_corpus(TextCorpus(list(map(str, paths)), [TextField(0, VOC), TextField(1, VOC)], skip))
 
 
 @pytest.mark.parametrize("name", SAVED)
@@ -45,7 +45,7 @@ def test_saved_forms_give_the_clean_ids(tmp_path, name):
     (tmp_path / name).write_bytes(SAVED[name])
     clean = corpus_of(tmp_path, CLEAN, CLEAN)
     corpus = open_corpus(
-        TextCorpus([str(tmp_path / name), str(tmp_path / "train.de")], [Reading(0, VOC), Reading(1, VOC)])
+        TextCorpus([str(tmp_path / name), str(tmp_path / "train.de")], [TextField(0, VOC), TextField(1, VOC)])
     )
     assert corpus.sides[0].tolist() == [[3, 4, 1], [5, 6, 1]]
     assert corpus.facts["content"] == clean.facts["content"]

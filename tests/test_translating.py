@@ -17,7 +17,7 @@ from tensorboard.plugin_util import markdown_to_safe_html
 import tickmt
 from tickmt import Translation, Translator
 from tickmt.data.voc import EOS, UNK, Voc
-from tickmt.task.seq2seq.glossary import Glossary
+from tickmt.task.seq2seq.decoding.glossary import Glossary
 from tickmt.task.seq2seq.pictures import summaries
 
 SOURCES, TARGETS = toy_pairs(30, 5)

@@ -2,7 +2,8 @@
 
 from ..distributed.ranks import Ranks
 from ..settings.sources import parse_flags
-from ..task.seq2seq.exporting import ExportSettings, export
+from ..task.seq2seq.convert.exporting import export
+from ..task.seq2seq.convert.settings import ExportSettings
 
 
 def main(argv: list[str], ranks: Ranks) -> None:

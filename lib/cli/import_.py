@@ -2,7 +2,8 @@
 
 from ..distributed.ranks import Ranks
 from ..settings.sources import parse_flags
-from ..task.seq2seq.importing import ImportSettings, import_model
+from ..task.seq2seq.convert.importing import import_model
+from ..task.seq2seq.convert.settings import ImportSettings
 
 
 def main(argv: list[str], ranks: Ranks) -> None:

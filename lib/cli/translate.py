@@ -11,11 +11,12 @@ from ..errors import UsageError
 from ..files import refuse_overwriting
 from ..settings import schema
 from ..settings.schema import setting
-from ..settings.sources import parse_flags
-from ..task.seq2seq.decoder import Translation
-from ..task.seq2seq.translator import Translator, UseSettings, check_prefixes
+from ..settings.sources import parse_flags, require
+from ..task.registry import task_of_folder
+from ..task.seq2seq.decoding.pipeline import Translation
+from ..task.seq2seq.translator import Translator, TranslatorSettings, check_prefixes
+from ..train.folder import RunFolder
 from .output import STANDARD_OUTPUT, stream
-from .texts import read_spec
 
 _BATCHES_PER_BLOCK = 32  # Lines are sorted by length within a block.
 # JSON allows these raw, but many readers would end the line there.
@@ -24,7 +25,7 @@ Block = tuple[list[str], list[str] | None]
 
 
 @dataclass(frozen=True)
-class Flags(UseSettings):
+class Flags(TranslatorSettings):
     input: str = setting(STANDARD_INPUT, "The text; - is standard input.")
     output: str = setting(STANDARD_OUTPUT, "The file to write; - is standard output.")
     prefix: str = setting("", "A file with the start of each line's translation; a blank line leaves it free.")
@@ -35,8 +36,7 @@ def main(argv: list[str], ranks: Ranks) -> None:
     given = parse_flags(Flags, argv, "translate", __doc__)
     flags = Flags(**given)
     total = ranks.on_master(lambda: _check(flags))
-    options = {name: value for name, value in given.items() if name in schema.fields(UseSettings) and name != "folder"}
-    translator = Translator(flags.folder, ranks=ranks, **options)
+    translator = Translator(ranks=ranks, **schema.subset(TranslatorSettings, given))
 
     def process(block: Block, first: int) -> Iterator[str]:
         if flags.jsonl or flags.n_best > 1:
@@ -56,19 +56,11 @@ def _check(flags: Flags) -> int | None:
     refuse_overwriting(flags.output, *paths, flags.glossary)
     for path in paths:
         check_readable(path)
-    if is_regular_file(flags.input):
-        _check_factors(flags)
+    require(flags, "folder")
+    task_of_folder(RunFolder(flags.folder)).check_translation_input(flags, flags.input)
     if all(map(is_regular_file, paths)):
         return sum(len(lines) for lines, _ in _blocks(flags))
     return None
-
-
-def _check_factors(flags: Flags) -> None:
-    words = read_spec(flags.folder, flags.model_name).readings[0]
-    first = 1
-    for lines in read_blocks(flags.input) if words.fields > 1 else ():
-        words.text(lines, flags.input, first)
-        first += len(lines)
 
 
 def _blocks(flags: Flags) -> Iterator[Block]:

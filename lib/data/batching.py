@@ -101,13 +101,13 @@ def idle_settings(settings: BatchSettings) -> list[str]:
     return sorted(name for name in others if getattr(settings, name) != getattr(BatchSettings, name))
 
 
-def group_by_cost(costs: Array, chance: np.random.Generator) -> Array:
+def group_by_cost(costs: Array, rng: np.random.Generator) -> Array:
     """An order in which neighbours cost about the same: groups of alike batches, at random.
 
     A group's size is a power of two, so that it suits the usual numbers of ranks without knowing them.
     """
     size = 1 << max(0, int(np.log2(np.sqrt(len(costs)) / 1.5)))
-    mixed = chance.permutation(len(costs))
+    mixed = rng.permutation(len(costs))
     grouped, spare = np.split(mixed, [len(costs) - len(costs) % size])
     groups = grouped[np.argsort(costs[grouped], kind="stable")].reshape(-1, size)
-    return np.concatenate([chance.permuted(chance.permutation(groups), axis=1).ravel(), spare])
+    return np.concatenate([rng.permuted(rng.permutation(groups), axis=1).ravel(), spare])

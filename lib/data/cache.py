@@ -26,8 +26,8 @@ from ..hardware import usable_cores
 from . import text
 from .mapping import mapped
 from .ragged import Array, Ragged
-from .reading import Reading
 from .shuffle import scramble
+from .text_field import TextField
 from .voc import UNK, Voc
 
 _VERSION = 3
@@ -48,16 +48,16 @@ class TextCorpus:
     """A file for each column, or one file with a tab between the columns."""
 
     paths: Sequence[str]
-    readings: Sequence[Reading]
+    text_fields: Sequence[TextField]
     skip_bad_lines: bool = False
 
     @property
     def width(self) -> int:
         """The number of columns that are read."""
-        return 1 + max(reading.column for reading in self.readings)
+        return 1 + max(text_field.column for text_field in self.text_fields)
 
-    def path_of(self, reading: Reading) -> str:
-        return self.paths[min(reading.column, len(self.paths) - 1)]
+    def path_of(self, text_field: TextField) -> str:
+        return self.paths[min(text_field.column, len(self.paths) - 1)]
 
     def blocks(self) -> Iterator[tuple[Block, int]]:
         """Undecoded blocks, each with the number of columns that a pasted line must have."""
@@ -89,10 +89,15 @@ class TextCorpus:
 
     def encode(self, block: Block, columns: int) -> Encoded:
         lines, skipped = self.lines(block, columns)
-        sides = [reading.encode(lines[reading.column], self.path_of(reading), block[0]) for reading in self.readings]
+        sides = [
+            text_field.encode(lines[text_field.column], self.path_of(text_field), block[0])
+            for text_field in self.text_fields
+        ]
         counts = Counter(skipped=skipped, bytes=sum(len(line) + 1 for column in lines for line in column))
-        for index, (side, reading) in enumerate(zip(sides, self.readings)):
-            counts[f"unknown{index}"] = int(np.sum(side.ids == UNK) - reading.tag.count(UNK) * np.sum(side.lengths > 1))
+        for index, (side, text_field) in enumerate(zip(sides, self.text_fields)):
+            counts[f"unknown{index}"] = int(
+                np.sum(side.ids == UNK) - text_field.tag.count(UNK) * np.sum(side.lengths > 1)
+            )
         return Encoded(sides, _checksums(lines), text_hashes(lines), counts)
 
 
@@ -138,12 +143,12 @@ def open_corpus(source: TextCorpus, cache_dir: str = "") -> Corpus:
             raise UsageError(f"{path} is not a regular file; a corpus is read more than once")
     with ThreadPoolExecutor() as pool:
         digests = list(pool.map(file_digest, source.paths))
-    key = fingerprint([_VERSION, digests, [reading.key for reading in source.readings], source.skip_bad_lines])
+    key = fingerprint([_VERSION, digests, [text_field.key for text_field in source.text_fields], source.skip_bad_lines])
     folder = Path(cache_dir or _default_cache()) / key
     facts = cached(folder, lambda target: _fill(target, source))
     sides = tuple(
-        Ragged(mapped(folder / f"ids{index}", _id_type(reading.voc)), mapped(folder / f"bounds{index}", np.int64))
-        for index, reading in enumerate(source.readings)
+        Ragged(mapped(folder / f"ids{index}", _id_type(text_field.voc)), mapped(folder / f"bounds{index}", np.int64))
+        for index, text_field in enumerate(source.text_fields)
     )
     hashes = mapped(folder / "hashes", np.uint64).reshape(-1, source.width)
     return Corpus(source, folder, sides, mapped(folder / "checksums", np.uint64), hashes, facts)
@@ -191,15 +196,15 @@ def _fill(folder: Path, source: TextCorpus) -> dict[str, Any]:
     content = 0
     with ExitStack() as stack:
         blocks = _encode_all(source, stack)
-        names = [f"{kind}{index}" for kind in ("ids", "bounds") for index in range(len(source.readings))]
+        names = [f"{kind}{index}" for kind in ("ids", "bounds") for index in range(len(source.text_fields))]
         files = {name: stack.enter_context((folder / name).open("wb")) for name in [*names, "checksums", "hashes"]}
         bar = stack.enter_context(progress_bar())
         task = bar.add_task("", total=None)
-        for index in range(len(source.readings)):
+        for index in range(len(source.text_fields)):
             files[f"bounds{index}"].write(np.int64(0).tobytes())
         for sides, checksums, hashes, block_counts in blocks:
-            for index, (side, reading) in enumerate(zip(sides, source.readings)):
-                files[f"ids{index}"].write(side.ids.astype(_id_type(reading.voc)).tobytes())
+            for index, (side, text_field) in enumerate(zip(sides, source.text_fields)):
+                files[f"ids{index}"].write(side.ids.astype(_id_type(text_field.voc)).tobytes())
                 files[f"bounds{index}"].write((side.bounds[1:] + counts[f"ids{index}"]).tobytes())
                 counts[f"ids{index}"] += len(side.ids)
             files["hashes"].write(hashes.tobytes())

@@ -16,8 +16,8 @@ from ..errors import UsageError
 from ..files import refuse_overwriting
 from ..settings.schema import setting
 from ..settings.sources import require
-from .reading import fields_of
 from .text import read_blocks, tidy
+from .text_field import fields_of
 from .voc import BOS, EOS, SPECIALS, UNK, SubwordVoc, Voc
 
 _MAX_TRAINING_CHARS = 1000  # SentencePiece passes over longer lines, so they are cut to this.
@@ -80,14 +80,14 @@ def _count(settings: VocSettings) -> tuple[Voc, float]:
 
 
 def _sample(settings: VocSettings) -> list[str]:
-    chance = random.Random(settings.seed)
+    rng = random.Random(settings.seed)
     sample: list[str] = []
     for seen, line in enumerate(_lines(settings)):
         if seen < settings.sample_lines:
             sample.append(line)
-        elif (slot := int(chance.random() * (seen + 1))) < settings.sample_lines:
+        elif (slot := int(rng.random() * (seen + 1))) < settings.sample_lines:
             sample[slot] = line
-    chance.shuffle(sample)
+    rng.shuffle(sample)
     return sample
 
 

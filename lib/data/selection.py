@@ -64,7 +64,7 @@ def select(corpus: Corpus, filters: Filters) -> Selection:
     for index, side in enumerate(corpus.sides):
         coverage = 1 - corpus.facts[f"unknown{index}"] / max(1, len(side.ids) - len(side))
         if coverage < _LOW_COVERAGE:
-            path = source.path_of(source.readings[index])
+            path = source.path_of(source.text_fields[index])
             log.warning("THE VOCABULARY COVERS ONLY %.1f%% OF THE TOKENS in %s", 100 * coverage, path)
     return selection
 
@@ -77,7 +77,7 @@ def _chunks(corpus: Corpus) -> Iterator[tuple[Array, Array]]:
 
 
 def _faults(lengths: Array, corpus: Corpus, filters: Filters) -> dict[str, Array]:
-    limits = np.array([filters.max_lengths[reading.column] for reading in corpus.source.readings])
+    limits = np.array([filters.max_lengths[text_field.column] for text_field in corpus.source.text_fields])
     shortest, longest = lengths.min(axis=0), lengths.max(axis=0)
     return {
         "with an empty side": shortest == 0,

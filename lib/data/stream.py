@@ -57,7 +57,7 @@ class CostBufferIterator:
         settings, maker = self.settings, MAKERS[self.settings.batch_maker]
         shuffled = settings.batch_shuffle_len if "batch_shuffle_len" in maker.own_settings else 0
         wanted, window = max(settings.cost_buffer_len, shuffled, _MIN_BUFFER), maker.window(settings)
-        chance = np.random.default_rng([self.seed, epoch, start])
+        rng = np.random.default_rng([self.seed, epoch, start])
         batches: list[Array] = []
         costs: list[int] = []
         carried = np.zeros(0, np.int64)
@@ -69,14 +69,14 @@ class CostBufferIterator:
             if maker.carries and start < len(self.examples) and len(batches) + len(cuts) <= wanted:
                 carried = names[cuts.pop()]
             tokens = lengths.sum(axis=0)
-            for index in chance.permutation(len(cuts)) if maker.shuffles_window else range(len(cuts)):
+            for index in rng.permutation(len(cuts)) if maker.shuffles_window else range(len(cuts)):
                 batches.append(names[cuts[index]])
                 costs.append(tokens[cuts[index]].sum())
         order, cost = np.arange(len(batches)), np.array(costs)
         for part in _parts(order, shuffled):
-            chance.shuffle(part)
+            rng.shuffle(part)
         for part in _parts(order, settings.cost_buffer_len):
-            part[:] = part[group_by_cost(cost[part], chance)]
+            part[:] = part[group_by_cost(cost[part], rng)]
         return [batches[index] for index in order]
 
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from ..data.packing import Side
 from . import kernels
-from .basic import Dense, Dropout, waves
+from .basic import Dense, Dropout, sinusoids
 from .mode import Mode
 from .padding import pad_to_bucket
 from .weights import Scope
@@ -22,7 +22,7 @@ class View(Protocol):
     def keys(self) -> tf.Tensor:
         """[tokens]: seeds for dropout."""
 
-    def waves(self, frequencies: np.ndarray, dtype: tf.DType) -> tf.Tensor:
+    def sinusoids(self, frequencies: np.ndarray, dtype: tf.DType) -> tf.Tensor:
         """Sines and cosines of each token's position."""
 
     def to_heads(self, x: tf.Tensor) -> tf.Tensor:
@@ -32,7 +32,7 @@ class View(Protocol):
         """The reverse."""
 
 
-class Memory(NamedTuple):
+class KeyValues(NamedTuple):
     """What attention looks at: both are [rows, heads, length, depth]."""
 
     key: Any
@@ -40,7 +40,7 @@ class Memory(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sight:
+class AttentionMask:
     """Which keys each query sees. Both tensors broadcast to [rows, heads, queries, keys]."""
 
     bias: tf.Tensor | None = None
@@ -77,12 +77,12 @@ class GridView(_Grid):
         super().__init__(side.grid, side.cells, heads)
         self.side, self.keys = side, side.keys
         self._examples = tf.gather(side.examples, side.grid)
-        self._waves: dict[bytes, tf.Tensor] = {}
+        self._sinusoids: dict[bytes, tf.Tensor] = {}
 
-    def waves(self, frequencies: np.ndarray, dtype: tf.DType) -> tf.Tensor:
-        if (key := frequencies.tobytes()) not in self._waves:
-            self._waves[key] = tf.gather(waves(tf.range(self.length), frequencies, dtype), self.side.positions)
-        return self._waves[key]
+    def sinusoids(self, frequencies: np.ndarray, dtype: tf.DType) -> tf.Tensor:
+        if (key := frequencies.tobytes()) not in self._sinusoids:
+            self._sinusoids[key] = tf.gather(sinusoids(tf.range(self.length), frequencies, dtype), self.side.positions)
+        return self._sinusoids[key]
 
     def to_heads(self, x: tf.Tensor) -> tf.Tensor:
         return _move(x, super().to_heads, super().to_tokens)
@@ -90,7 +90,7 @@ class GridView(_Grid):
     def to_tokens(self, x: tf.Tensor) -> tf.Tensor:
         return _move(x, super().to_tokens, super().to_heads)
 
-    def sight(self, seen: "GridView", dtype: tf.DType, causal: bool = False) -> Sight:
+    def sight(self, seen: "GridView", dtype: tf.DType, causal: bool = False) -> AttentionMask:
         """Lets each token see the same example's tokens in `seen`."""
         visible = self._examples[:, None, :, None] == seen._examples[:, None, None, :]
         if causal:
@@ -98,7 +98,7 @@ class GridView(_Grid):
         keys = tf.gather(self.keys, self.side.grid)[:, None, :, None]
         places = tf.gather(seen.side.positions, seen.side.grid)[:, None, None, :]
         keys = kernels.spread_keys(keys, places * self.heads + tf.range(self.heads)[:, None, None])
-        return Sight(_mask(visible, dtype), keys)
+        return AttentionMask(_mask(visible, dtype), keys)
 
     def real_tokens_bias(self, dtype: tf.DType) -> tf.Tensor:
         """Hides the empty cells of a grid that has one sentence in each row."""
@@ -116,26 +116,26 @@ def _move(x: tf.Tensor, there: Callable[..., tf.Tensor], back: Callable[..., tf.
     return move(x)
 
 
-class Live(NamedTuple):
+class LiveHypotheses(NamedTuple):
     """The hypotheses that take a step. Only they have rows of activations."""
 
     rows: Any  # [sentences, hypotheses]: each one's row. The dead point at another's.
     cells: Any  # [rows]: each row's place in the flattened [sentences, hypotheses].
 
     @staticmethod
-    def of(is_live: tf.Tensor) -> "Live":
+    def of(is_live: tf.Tensor) -> "LiveHypotheses":
         flat = tf.reshape(is_live, [-1])
         rows = tf.maximum(tf.cumsum(tf.cast(flat, tf.int32)) - 1, 0)
-        return Live(tf.reshape(rows, tf.shape(is_live)), tf.cast(tf.reshape(tf.where(flat), [-1]), tf.int32))
+        return LiveHypotheses(tf.reshape(rows, tf.shape(is_live)), tf.cast(tf.reshape(tf.where(flat), [-1]), tf.int32))
 
     @staticmethod
-    def all(like: tf.Tensor) -> "Live":
+    def all(like: tf.Tensor) -> "LiveHypotheses":
         cells = tf.range(tf.size(like))
-        return Live(tf.reshape(cells, tf.shape(like)), cells)
+        return LiveHypotheses(tf.reshape(cells, tf.shape(like)), cells)
 
-    def padded(self) -> "Live":
+    def padded(self) -> "LiveHypotheses":
         """Adds spare rows up to a bucket's size. They repeat the last row, and no hypothesis points at them."""
-        return Live(self.rows, pad_to_bucket(self.cells))
+        return LiveHypotheses(self.rows, pad_to_bucket(self.cells))
 
     def pick(self, values: tf.Tensor) -> tf.Tensor:
         """[sentences, hypotheses] as [rows]."""
@@ -150,8 +150,8 @@ class StepView:
     heads: int
     keys: tf.Tensor = None
 
-    def waves(self, frequencies: np.ndarray, dtype: tf.DType) -> tf.Tensor:
-        return waves(self.position[None], frequencies, dtype)
+    def sinusoids(self, frequencies: np.ndarray, dtype: tf.DType) -> tf.Tensor:
+        return sinusoids(self.position[None], frequencies, dtype)
 
     def to_heads(self, x: tf.Tensor) -> tf.Tensor:
         return tf.reshape(x, [-1, self.heads, 1, x.shape[1] // self.heads])
@@ -159,18 +159,18 @@ class StepView:
     def to_tokens(self, x: tf.Tensor) -> tf.Tensor:
         return tf.reshape(x, [-1, self.heads * x.shape[3]])
 
-    def sight(self, past: Memory, dtype: tf.DType) -> Sight:
+    def sight(self, past: KeyValues, dtype: tf.DType) -> AttentionMask:
         """A past of fixed length fills up from its end, and the rest of it is hidden."""
         room = past.key.shape[2]
-        return Sight(_mask(tf.range(room + 1) >= room - self.position, dtype)) if room else Sight()
+        return AttentionMask(_mask(tf.range(room + 1) >= room - self.position, dtype)) if room else AttentionMask()
 
 
 class BeamView(_Grid):
     """The same tokens with a sentence's hypotheses in one row, so that they share its memory without copies."""
 
-    def __init__(self, step: StepView, live: Live) -> None:
+    def __init__(self, step: StepView, live: LiveHypotheses) -> None:
         super().__init__(live.rows, live.cells, step.heads)
-        self.keys, self.waves = step.keys, step.waves
+        self.keys, self.sinusoids = step.keys, step.sinusoids
 
 
 @dataclass(frozen=True)
@@ -196,12 +196,12 @@ class Attention:
         self.scale = depth**-0.5
         self.frequencies = rotary_base ** (-np.arange(0, depth, 2) / depth) if rotary_base else None
 
-    def remember(self, x: tf.Tensor, view: View, mode: Mode) -> Memory:
+    def remember(self, x: tf.Tensor, view: View, mode: Mode) -> KeyValues:
         value = self.value_dropout(self.value(x, mode), view.keys, mode)
-        return Memory(view.to_heads(self._rotate(self.key(x, mode), view, mode)), view.to_heads(value))
+        return KeyValues(view.to_heads(self._rotate(self.key(x, mode), view, mode)), view.to_heads(value))
 
     def __call__(
-        self, x: tf.Tensor, view: View, memory: Memory, sight: Sight, mode: Mode
+        self, x: tf.Tensor, view: View, memory: KeyValues, sight: AttentionMask, mode: Mode
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The output [tokens, width], and the attention's shares [rows, heads, queries, keys]."""
         query = view.to_heads(self._rotate(self.query(x, mode), view, mode) * self.scale)
@@ -215,12 +215,12 @@ class Attention:
     def _rotate(self, x: tf.Tensor, view: View, mode: Mode) -> tf.Tensor:
         if self.frequencies is None:
             return x
-        waves = view.waves(self.frequencies, mode.dtype)
+        sinusoids = view.sinusoids(self.frequencies, mode.dtype)
         if isinstance(view, StepView):  # All tokens share a position, so one small matrix turns them all.
             depth = 2 * len(self.frequencies)
-            turn = kernels.rotate(tf.constant(np.eye(depth), mode.dtype), waves)
+            turn = kernels.rotate(tf.constant(np.eye(depth), mode.dtype), sinusoids)
             return tf.reshape(tf.matmul(tf.reshape(x, [-1, depth]), turn), [-1, x.shape[1]])
-        return tf.ensure_shape(mode.run(kernels.rotate, x, constants=[waves]), x.shape)
+        return tf.ensure_shape(mode.run(kernels.rotate, x, constants=[sinusoids]), x.shape)
 
 
 def _multiply_small(a: tf.Tensor, b: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:

@@ -135,7 +135,7 @@ class Residual:
         return y
 
 
-def waves(positions: tf.Tensor, frequencies: np.ndarray, dtype: tf.DType) -> tf.Tensor:
+def sinusoids(positions: tf.Tensor, frequencies: np.ndarray, dtype: tf.DType) -> tf.Tensor:
     """[positions, 2 x frequencies]: all the sines, then all the cosines."""
     angles = tf.cast(positions, tf.float32)[:, None] * frequencies.astype(np.float32)
     return tf.cast(tf.concat([tf.sin(angles), tf.cos(angles)], 1), dtype)

@@ -156,9 +156,9 @@ def log_sum_exp(x: tf.Tensor) -> tf.Tensor:
     return tf.cond(tf.reduce_all(tf.abs(result) < 60), lambda: result, lambda: tf.reduce_logsumexp(x, 1, True))
 
 
-def rotate(x: tf.Tensor, waves: tf.Tensor) -> tf.Tensor:
+def rotate(x: tf.Tensor, sinusoids: tf.Tensor) -> tf.Tensor:
     """Rotary positions for x [tokens, heads x depth], given sines and cosines [tokens, depth]."""
-    depth = tf.shape(waves)[1]
+    depth = tf.shape(sinusoids)[1]
     first, second = tf.split(tf.reshape(x, [tf.shape(x)[0], -1, depth]), 2, axis=2)
-    sin, cos = tf.split(waves[:, None], 2, axis=2)
+    sin, cos = tf.split(sinusoids[:, None], 2, axis=2)
     return tf.reshape(tf.concat([first * cos - second * sin, second * cos + first * sin], 2), tf.shape(x))

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from ..data.voc import BOS
 from ..settings.model import ModelHp
-from .attention import Attention, AttentionShape, Memory, Sight, View
+from .attention import Attention, AttentionMask, AttentionShape, KeyValues, View
 from .basic import Dense, Dropout, FeedForward, Norm, Residual
 from .mode import Mode
 from .weights import Scope
@@ -19,13 +19,13 @@ class Source:
     """The encoded source as a decoder sees it, with a memory for each of its layers."""
 
     view: View  # Of the decoder's tokens.
-    memories: Sequence[Memory]
-    sight: Sight
+    memories: Sequence[KeyValues]
+    sight: AttentionMask
 
 
 class Output(NamedTuple):
     x: Any  # [tokens, width]
-    memories: list[Memory]  # Each layer's, with its past before it.
+    memories: list[KeyValues]  # Each layer's, with its past before it.
     context: Any  # [tokens, width]: what the last layer's attention took from the source, if there is one.
     shares: Any  # [rows, heads, queries, keys]: that attention's.
 
@@ -75,24 +75,24 @@ class Stack:
         x *= scale if is_first is None else tf.where(is_first, 0.0, scale)[..., None]
         x = tf.cast(x if self.bias is None else x + mode.exact(self.bias), mode.dtype)
         x = self.widen(x, mode) if self.widen else x
-        return self.dropout(x + view.waves(self.hp.frequencies, mode.dtype), view.keys, mode)
+        return self.dropout(x + view.sinusoids(self.hp.frequencies, mode.dtype), view.keys, mode)
 
     def __call__(
         self,
         x: tf.Tensor,
         view: View,
-        sight: Sight,
+        sight: AttentionMask,
         mode: Mode,
         source: Source | None = None,
-        past: Sequence[Memory] = (),
+        past: Sequence[KeyValues] = (),
     ) -> Output:
-        memories: list[Memory] = []
+        memories: list[KeyValues] = []
         context = shares = None
 
         def attend_to_self(y: tf.Tensor) -> tf.Tensor:
             memory = layer.own.remember(y, view, mode)
             if past:
-                memory = Memory(*(tf.concat(parts, 2) for parts in zip(past[index], memory)))
+                memory = KeyValues(*(tf.concat(parts, 2) for parts in zip(past[index], memory)))
             memories.append(memory)
             return layer.own(y, view, memory, sight, mode)[0]
 

@@ -27,11 +27,11 @@ class Scope:
         return zlib.crc32(self.path.encode())
 
     def kernel(self, inputs: int, outputs: int) -> tf.Variable:
-        unit = 2 * self._chance().random((inputs, outputs), np.float32) - 1
+        unit = 2 * self._rng().random((inputs, outputs), np.float32) - 1
         return self._add("kernel", unit * (6 / (inputs + outputs)) ** 0.5)
 
     def table(self, rows: int, width: int) -> tf.Variable:
-        return self._add("table", self._chance().standard_normal((rows, width), np.float32) * width**-0.5)
+        return self._add("table", self._rng().standard_normal((rows, width), np.float32) * width**-0.5)
 
     def scale(self, width: int) -> tf.Variable:
         return self._add("scale", np.ones(width, np.float32))
@@ -39,7 +39,7 @@ class Scope:
     def bias(self, width: int) -> tf.Variable:
         return self._add("bias", np.zeros(width, np.float32))
 
-    def _chance(self) -> np.random.Generator:
+    def _rng(self) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.salt])
 
     def _add(self, name: str, value: Array) -> tf.Variable:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,9 @@ from .schema import setting
 
 @dataclass(frozen=True)
 class Architecture:
-    """Architecture: fixed once a run has begun"""
+    """These settings are about: Architecture: fixed once a run has begun."""
+
+    TITLE: ClassVar[str] = "Architecture: fixed once a run has begun"
 
     hid_size: int = setting(0, "The model's width. Required.", least=2)
     emb_size: int = setting(0, "Width of the embeddings, if not hid_size.")
@@ -62,7 +64,9 @@ class Architecture:
 
 @dataclass(frozen=True)
 class Regularisation:
-    """Regularisation"""
+    """These settings are about: Regularisation."""
+
+    TITLE: ClassVar[str] = "Regularisation"
 
     res_dropout: float = setting(0.1, "Dropout on sublayers' outputs.", below=1)
     emb_dropout: float | None = setting(
@@ -79,7 +83,9 @@ class Regularisation:
 
 @dataclass(frozen=True)
 class Custom:
-    """Your own model"""
+    """These settings are about: Your own model."""
+
+    TITLE: ClassVar[str] = "Your own model"
 
     custom: dict[str, Any] = setting({}, "Values for your class to read.")
 

@@ -4,7 +4,8 @@ import ast
 import dataclasses
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from copy import copy
 from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
@@ -31,6 +32,20 @@ def setting(default: Any, about: str, *, least: float | None = 0, below: float |
 def fields(record: Any) -> dict[str, dataclasses.Field[Any]]:
     """Returns the record's settings by name. A field that `setting` did not make is the program's own."""
     return {field.name: field for field in dataclasses.fields(record) if "about" in field.metadata}
+
+
+def union(records: Sequence[type]) -> type:
+    """Returns a record with the settings of all `records`. Of two settings with one name, the first counts."""
+    merged: dict[str, dataclasses.Field[Any]] = {}
+    for record in records:
+        merged |= {name: field for name, field in fields(record).items() if name not in merged}
+    return dataclasses.make_dataclass("Union", [(name, field.type, copy(field)) for name, field in merged.items()])
+
+
+def subset(record: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns those of the `values` that are settings of the record."""
+    known = fields(record)
+    return {name: value for name, value in values.items() if name in known}
 
 
 def default_of(field: dataclasses.Field[Any]) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from ..errors import refuse
 from . import schema
 from .model import ProblemOptions
+from .original import REFUSED_FLAGS, IdleOptimizerOptions
 from .schema import setting
 from .span import Span
 
@@ -29,7 +30,9 @@ BatchMaker = Literal["adaptive_windowed", "adaptive", "adaptive_split2d", "simpl
 
 @dataclass(frozen=True)
 class RunSettings:
-    """Run"""
+    """These settings are about: Run."""
+
+    TITLE: ClassVar[str] = "Run"
 
     folder: str = setting("", "The run folder. The same command resumes the run in it.")
     config: str = setting("", "A YAML file with any of these settings as keys, or a shipped config's name.")
@@ -40,7 +43,9 @@ class RunSettings:
 
 @dataclass(frozen=True)
 class ModelSettings:
-    """Model"""
+    """These settings are about: Model."""
+
+    TITLE: ClassVar[str] = "Model"
 
     model: str = setting("transformer", "transformer, pointer_generator, lm, or your own class.")
     hp: dict[str, Any] = setting({}, "The model's hyperparameters.")
@@ -54,7 +59,9 @@ class ModelSettings:
 
 @dataclass(frozen=True)
 class DataSettings:
-    """Data"""
+    """These settings are about: Data."""
+
+    TITLE: ClassVar[str] = "Data"
 
     train_src: str = setting("", "Source text, a sentence a line; may be .gz, .bz2 or .xz.")
     train_dst: str = setting("", "Target text, line by line.")
@@ -81,7 +88,9 @@ class DataSettings:
 
 @dataclass(frozen=True)
 class BatchSettings:
-    """Batches"""
+    """These settings are about: Batches."""
+
+    TITLE: ClassVar[str] = "Batches"
 
     batch_maker: BatchMaker = setting("adaptive_windowed", "How pairs are grouped.")
     batch_len: int = setting(5000, "A batch's budget: sentences x longest side (packed: tokens a side).", least=2)
@@ -102,7 +111,9 @@ class BatchSettings:
 
 @dataclass(frozen=True)
 class OptimizerSettings:
-    """Optimizer and learning rate"""
+    """These settings are about: Optimizer and learning rate."""
+
+    TITLE: ClassVar[str] = "Optimizer and learning rate"
 
     optimizer: Literal["adam", "lazy_adam", "adamw", "muon", "sgd", "rms_prop"] = setting("adam", "The rule.")
     optimizer_opts: dict[str, Any] = setting({}, "The optimizer's options.")
@@ -122,7 +133,9 @@ class OptimizerSettings:
 
 @dataclass(frozen=True)
 class StopSettings:
-    """Stopping"""
+    """These settings are about: Stopping."""
+
+    TITLE: ClassVar[str] = "Stopping"
 
     num_batches: int = setting(10_000_000, "Stop after this many updates.", least=1)
     epochs: float = setting(0.0, "Stop after this many passes over the corpus; 0 for no limit.")
@@ -134,7 +147,9 @@ class StopSettings:
 
 @dataclass(frozen=True)
 class SaveSettings:
-    """Checkpoints"""
+    """These settings are about: Checkpoints."""
+
+    TITLE: ClassVar[str] = "Checkpoints"
 
     checkpoint_every_steps: Span = setting(Span(2048), "Interval between checkpoints.")
     checkpoint_every_minutes: float = setting(30.0, "Longest time between checkpoints; 0 for no limit.")
@@ -155,7 +170,9 @@ class SaveSettings:
 
 @dataclass(frozen=True)
 class ReportSettings:
-    """Dev runs and logs"""
+    """These settings are about: Dev runs and logs."""
+
+    TITLE: ClassVar[str] = "Dev runs and logs"
 
     score_dev_every: Span = setting(Span(256), "Interval between dev losses.")
     score_dev_initial: bool = setting(False, "Score the dev sets before the first update too.")
@@ -175,7 +192,9 @@ class ReportSettings:
 
 @dataclass(frozen=True)
 class HardwareSettings:
-    """Hardware"""
+    """These settings are about: Hardware."""
+
+    TITLE: ClassVar[str] = "Hardware"
 
     precision: Literal["auto", "float32", "bfloat16", "float16"] = setting(
         "auto", "Type of the arithmetic; auto is bfloat16 where the hardware has it."
@@ -195,7 +214,9 @@ class HardwareSettings:
 
 @dataclass(frozen=True)
 class RankSettings:
-    """Ranks"""
+    """These settings are about: Ranks."""
+
+    TITLE: ClassVar[str] = "Ranks"
 
     mpi_provider: Literal["auto", "horovod", "mpi4py", "dummy"] = setting(
         "auto", "What sums gradients; auto is Horovod where it is installed."
@@ -204,7 +225,7 @@ class RankSettings:
 
 
 @dataclass(frozen=True)
-class OptimizerOptions:
+class OptimizerOptions(IdleOptimizerOptions):
     """The keys of `optimizer-opts`."""
 
     beta1: float = setting(0.9, "Decay of the mean gradient.", below=1)
@@ -214,7 +235,6 @@ class OptimizerOptions:
     momentum: float = setting(0.0, "sgd, rms_prop, muon (0.95).", below=1)
     decay: float = setting(0.9, "rms_prop: decay of the mean square.", below=1)
     sync_every_steps: int = setting(0, "Batches that each rank adds up for an update, if not 1.")
-    average_grads: bool = setting(True, "Has no effect: gradients are always a mean over tokens.")
     clip_norm: float | None = setting(None, "Largest norm of each tensor's gradient.")
     clip_global_norm: float | None = setting(None, "Largest norm of the whole gradient.")
     clip_value: float | None = setting(None, "Largest size of each gradient element.")
@@ -249,7 +269,6 @@ _OPTION_USERS = {
     "momentum": ("sgd", "rms_prop", "muon"),
     "decay": ("rms_prop",),
 }
-_NO_EFFECT = "had no effect with the original's models"
 
 
 class Recipe(NamedTuple):
@@ -279,9 +298,7 @@ class Settings(
     ModelSettings,
     RunSettings,
 ):
-    REFUSED: ClassVar[dict[str, str]] = dict.fromkeys(
-        ("unk_num", "t2t_batches", "t2t_batches_start", "align"), _NO_EFFECT
-    )
+    REFUSED: ClassVar[dict[str, str]] = REFUSED_FLAGS
 
     recipe: Recipe | None = field(default=None, compare=False)
 

@@ -7,16 +7,17 @@ from typing import Any
 
 from ..console import log
 from ..data.batching import idle_settings
-from ..errors import UsageError, missing_extra
+from ..errors import UsageError, missing_extra, unknown
+from ..plugins import is_users_class
 from ..settings import schema
 from ..settings.layering import SIZES_THAT_FOLLOW, override, override_hp
 from ..settings.model import ProblemOptions, model_options
+from ..settings.original import PROBLEM_ALIASES
 from ..settings.sources import find_config, read_yaml, shipped_configs
 from ..settings.training import Settings
 from ..train.folder import ABOUT, RunFolder
-from .cast import forerunner
-from .kinds import check_problem, is_users, model_kind
 from .recipe import beneath, choose_recipe, vocabularies_of
+from .registry import task_of_run
 
 
 def configure(flags: Mapping[str, Any]) -> Settings:
@@ -29,9 +30,7 @@ def configure(flags: Mapping[str, Any]) -> Settings:
             shipped_config = path.stem
         else:
             given = override(_read_config_file(path), given)
-    resumed = forerunner(given.get("folder", ""), init_from="")
-    if resumed and not resumed.config.exists():
-        resumed = None
+    resumed = _run_to_resume(given.get("folder", ""))
     recipe = choose_recipe(given, shipped_config, resumed)
     lower = beneath(recipe, given)
     stored = resumed.read_config()[0] if resumed else {}
@@ -39,20 +38,28 @@ def configure(flags: Mapping[str, Any]) -> Settings:
     if given.get("init_from") or stored.get("init_from"):
         lower = schema.merge(lower, vocabularies_of(earlier, given))
     values = _with_sizes_of(stored, override(lower, given))
-    if unnamed := sorted(filter(is_users, _classes(values) - _classes(given))):
+    if unnamed := sorted(filter(is_users_class, _classes(values) - _classes(given))):
         raise UsageError(f"{earlier.path} was trained with {unnamed[0]}; if you trust that code, name it here too")
     settings = Settings(**values, recipe=recipe)
     _check(settings)
     return settings
 
 
+def _run_to_resume(path: str) -> RunFolder | None:
+    folder = RunFolder(path)
+    return folder if path and folder.checkpoints.steps() and folder.config.exists() else None
+
+
 def _check(settings: Settings) -> None:
-    check_problem(settings.problem)
+    built_in_problems = ["default", *PROBLEM_ALIASES]
+    if settings.problem not in built_in_problems and not is_users_class(settings.problem):
+        raise unknown("problem", settings.problem, built_in_problems)
     schema.check(ProblemOptions, settings.problem_opts, "problem option")
     if settings.wandb_project and not find_spec("wandb"):
         raise missing_extra("Weights & Biases", "wandb")
+    spec_type = task_of_run(vars(settings)).spec_type
     for options in model_options(vars(settings)).values():
-        model_kind(options.class_).load_hp(options.hp)
+        spec_type.load_hp(options.class_, options.hp)
     for name in idle_settings(settings):
         log.info("--%s has no effect with the batch maker %s", schema.dashed(name), settings.batch_maker)
     for name in settings.idle_optimizer_options:

@@ -1,159 +1,222 @@
-"""Reads and checks all the text of a training run."""
+"""Reads and checks all the text of a training run, and sets up its stream of batches."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, zip_longest
 from pathlib import Path
+from typing import Any
 
 from ..console import log
 from ..data.batching import MAKERS
 from ..data.cache import TextCorpus, open_corpus
-from ..data.examples import Mixture
-from ..data.reading import tagged
+from ..data.examples import Examples, Mixture
 from ..data.selection import Filters, Selection, select
 from ..data.shuffle import BlockShuffleIterator, ShuffleIterator
 from ..data.stream import CostBufferIterator, Position
 from ..data.text import read_whole
+from ..data.text_field import tagged
 from ..data.voc import EOS
 from ..errors import UsageError
 from ..files import write_text
+from ..plugins import is_users_class
 from ..settings.training import CorpusOptions, Settings
 from ..train.evalset import EvalSet, find_metric
+from ..train.folder import RunFolder
 from ..train.globs import rate_factors
-from ..train.plan import Plan
-from .cast import Cast, Member, forerunner
-from .kinds import is_users
-from .seq2seq.metrics import TRANSLATION_SCORES
-from .spec import EvalText
+from .base import EvalText, Task
+from .model_set import ModelSet
+from .plan import Plan
+from .registry import load_models, task_of_run
 
 
 @dataclass(frozen=True)
 class Prepared:
-    cast: Cast
+    """A run's models, dev and test sets, and training batches, as they are before TensorFlow is loaded."""
+
+    models: ModelSet[Any]
     plan: Plan
     stream: CostBufferIterator
 
 
-def prepare(s: Settings) -> Prepared:
-    """Fills the cache if need be."""
-    earlier = forerunner(s.folder, s.init_from)
-    before = Cast.load(earlier) if earlier and earlier.config.exists() else None
-    corpora, older = _corpora(s, before), (before.lead.spec.tags + before.lead.spec.older_tags if before else ())
-    tags = tuple(dict.fromkeys(corpus.tag for corpus in corpora))
-    cast = Cast.of(s, tags, tuple(tag for tag in older if tag not in tags))
-    spec, width = cast.lead.spec, len(cast.lead.spec.ROLES)
-    spec.check(s)
-    if not is_users(s.problem) and (names := cast.weight_names()):
-        rate_factors(names, s.optimizer_options)
-    if any(member.spec.ties_unrelated_tokens for member in cast.members):
-        log.warning("share_emb ties unrelated tokens, since the vocabularies differ; make a joint one")
+def prepare(settings: Settings) -> Prepared:
+    """Checks the run's files and settings against each other, and encodes the corpora that the cache lacks."""
+    task = task_of_run(vars(settings))
+    earlier_models = _earlier_models(settings)
+    corpora = _corpora(settings, earlier_models)
+    models = _make_models(settings, task, corpora, earlier_models)
+    dev_texts, test_texts = _read_eval_texts(settings, columns=len(task.spec_type.ROLES))
+    dev_sets = _eval_sets(settings, task, models, dev_texts)
+    test_sets = _eval_sets(settings, task, models, test_texts)
 
-    def read(name: str, source: str, target: str, tag: str, classes: str = "") -> EvalText:
-        return EvalText(name, read_whole([source, target][:width]), [source, target][:width], tag, classes)
+    selections = _select(settings, task, models, corpora)
+    _warn_of_leaks(selections, [*dev_texts, *test_texts])
+    held_out = selections[0].held_out
+    if held_out[0]:
+        split = EvalText("Dev", held_out, ["Dev"] * len(held_out), corpora[0].tag)
+        dev_sets = _eval_sets(settings, task, models, [split])
 
-    dev_files = zip_longest(s.dev_src, s.dev_dst, s.dev_tag, s.dev_classes, fillvalue="")
-    devs = [read(f"Dev{index or ''}", *files) for index, files in enumerate(dev_files)]
-    tests = [read("Test", s.test_src, s.test_dst, s.test_tag)] if s.test_src else []
-    dev_sets, test_sets = _eval_sets(cast, devs), _eval_sets(cast, tests)
-
-    budget = s.batch_len if MAKERS[s.batch_maker].has_budget else None
-    filters = spec.filters(Filters((s.max_srclen, s.max_dstlen), budget, s.max_length_ratio, s.drop_duplicates))
-    source_columns = sorted({member.readings[0].column for member in cast.members})
-    filters = replace(filters, hold_out=0 if devs else s.dev_split, source_columns=source_columns)
-    selections: list[Selection] = []
-    for corpus in corpora:
-        text = TextCorpus(
-            [*filter(None, (corpus.src, corpus.dst))], tagged(cast.readings, corpus.tag), s.skip_bad_lines
-        )
-        selection = select(open_corpus(text, s.cache_dir), filters)
-        for part in (*devs, *tests):
-            if count := selection.count_among(part.lines):
-                log.warning("%d of the %d pairs in %s also occur in training", count, len(part.lines[0]), part.name)
-        if selection.held_out[0]:
-            devs = [EvalText("Dev", selection.held_out, ["Dev"] * width, corpus.tag)]
-            dev_sets = _eval_sets(cast, devs)
-            filters = replace(filters, held_out_elsewhere=selection.held_out)
-        filters = replace(filters, hold_out=0)
-        selections.append(selection)
-
-    contents = (f"{x.corpus.facts['content']} {corpus.tag}".strip() for x, corpus in zip(selections, corpora))
-    plan = Plan("; ".join(contents), dev_sets, test_sets, None, None)
-    _choose_metrics(s, cast, plan)
-    return Prepared(_with_lengths(cast, selections, before), plan, _stream(s, cast, selections))
+    contents = [f"{chosen.corpus.facts['content']} {corpus.tag}".strip() for chosen, corpus in zip(selections, corpora)]
+    plan = Plan("; ".join(contents), dev_sets, test_sets)
+    _choose_metrics(settings, task, plan)
+    examples = [task.examples(models.first.spec, selection) for selection in selections]
+    return Prepared(_with_lengths(models, selections, earlier_models), plan, _stream(settings, examples, selections))
 
 
-def _corpora(s: Settings, before: Cast | None) -> list[CorpusOptions]:
-    """A plain corpus goes on with the tag that all earlier text had."""
-    corpora, tags = list(s.corpus_options.values()), before.lead.spec.tags if before else ("",)
-    if s.corpora or "" in tags:
+def dump_batches(prepared: Prepared, folder: Path, count: int) -> None:
+    """Writes a file each for the source and the target of the first batches, with a line of tokens for an example."""
+    text_fields = prepared.models.text_fields
+    for number, (batch, _) in enumerate(islice(prepared.stream.batches(Position()), count)):
+        for side, suffix in ((0, "src"), (-1, "dst")):
+            tokens = text_fields[side].voc.tokens
+            sentences = batch.sides[side].tolist()
+            lines = (" ".join(tokens[index] for index in ids if index > EOS) + "\n" for ids in sentences)
+            write_text(folder / f"batch-{number:05}.{suffix}", "".join(lines))
+
+
+def _earlier_models(settings: Settings) -> ModelSet[Any] | None:
+    """Reads the models that this launch goes on from: the run's own once it has a checkpoint, or else its parent's."""
+    folder = RunFolder(settings.folder)
+    if not (settings.folder and folder.checkpoints.steps()):
+        if not settings.init_from:
+            return None
+        folder = RunFolder(settings.init_from)
+    return load_models(folder) if folder.config.exists() else None
+
+
+def _corpora(settings: Settings, earlier_models: ModelSet[Any] | None) -> list[CorpusOptions]:
+    """Returns the training corpora. A plain --train-src gets the tag that all earlier text had."""
+    corpora = list(settings.corpus_options.values())
+    tags = earlier_models.first.spec.tags if earlier_models else ("",)
+    if settings.corpora or "" in tags:
         return corpora
     if len(tags) > 1:
         raise UsageError(f"the model has seen only text with a tag ({', '.join(tags)}); give one, through --corpora")
     return [replace(corpora[0], tag=tags[0])]
 
 
-def _eval_sets(cast: Cast, texts: Sequence[EvalText]) -> list[EvalSet]:
-    def make(member: Member, text: EvalText) -> EvalSet:
-        name, lines = f"{text.name}{member.options.dev_suffix}", member.in_order(text.lines)
-        own = text._replace(name=name, lines=lines, files=member.in_order(text.files))
-        return replace(member.spec.eval_set(own), model=member.name)
+def _make_models(
+    settings: Settings, task: Task[Any], corpora: Sequence[CorpusOptions], earlier_models: ModelSet[Any] | None
+) -> ModelSet[Any]:
+    tags = tuple(dict.fromkeys(corpus.tag for corpus in corpora))
+    older_tags: tuple[str, ...] = ()
+    if earlier_models:
+        earlier_spec = earlier_models.first.spec
+        older_tags = tuple(tag for tag in earlier_spec.tags + earlier_spec.older_tags if tag not in tags)
+    models = ModelSet.from_settings(settings, task.spec_type, tags, older_tags)
+    task.check(settings, models)
+    if not is_users_class(settings.problem) and (names := models.weight_names()):
+        rate_factors(names, settings.optimizer_options)  # This refuses a glob that matches nothing.
+    if any(model.spec.ties_unrelated_tokens for model in models.models):
+        log.warning("share_emb ties unrelated tokens, since the vocabularies differ; make a joint one")
+    return models
 
-    sets = [make(member, text) for member in cast.members for text in texts]
-    if len({part.name for part in sets}) < len(sets):
+
+def _read_eval_texts(settings: Settings, columns: int) -> tuple[list[EvalText], list[EvalText]]:
+    """Reads the dev sets and the test set, each of which has that many columns."""
+
+    def read(name: str, source: str, target: str, tag: str, classes: str = "") -> EvalText:
+        files = [source, target][:columns]
+        return EvalText(name, read_whole(files), files, tag, classes)
+
+    dev_flags = zip_longest(settings.dev_src, settings.dev_dst, settings.dev_tag, settings.dev_classes, fillvalue="")
+    dev_texts = [read(f"Dev{index or ''}", *flags) for index, flags in enumerate(dev_flags)]
+    test_texts = [read("Test", settings.test_src, settings.test_dst, settings.test_tag)] if settings.test_src else []
+    return dev_texts, test_texts
+
+
+def _eval_sets(settings: Settings, task: Task[Any], models: ModelSet[Any], texts: Sequence[EvalText]) -> list[EvalSet]:
+    """Encodes each text for each model."""
+    eval_sets = []
+    for model in models.models:
+        translates = settings.translate_dev and model.options.translation_mode is not None
+        for text in texts:
+            own_text = text._replace(
+                name=f"{text.name}{model.options.dev_suffix}",
+                lines=model.in_own_order(text.lines),
+                files=model.in_own_order(text.files),
+            )
+            eval_sets.append(replace(task.eval_set(model.spec, own_text, translates), model=model.name))
+    if len({eval_set.name for eval_set in eval_sets}) < len(eval_sets):
         raise UsageError("two models' scores would have the same name; give each its own dev_suffix")
-    return sets
+    return eval_sets
 
 
-def _choose_metrics(s: Settings, cast: Cast, plan: Plan) -> None:
-    if plan.dev_sets:
-        scores = {m.name: m.spec.SCORES + TRANSLATION_SCORES * (s.translate_dev and m.translates) for m in cast.members}
-        main_score = plan.dev_sets[0].main_score
-        usual = main_score if main_score in scores[cast.lead.name] else "loss"
-        plan.best_metric = find_metric(s.best_metric or usual, s.best_direction, plan.dev_sets, scores, "best-metric")
-        plan.decay_metric = find_metric(s.decay_metric, "auto", plan.dev_sets, scores, "decay-metric")
-        log.info("The best weights are chosen by %s", plan.best_metric.tag)
-        if main_score == "chrF" and plan.best_metric.tag == f"{plan.dev_sets[0].name}/BLEU":
-            log.warning("Most references have under four words, so BLEU says little; remove --best-metric for chrF")
-    elif (s.patience or s.decay_after_batches) and not s.has_limit:
-        raise UsageError("there is no dev set to tell when to stop; give one (--dev-src), or --epochs")
-    else:
+def _select(
+    settings: Settings, task: Task[Any], models: ModelSet[Any], corpora: Sequence[CorpusOptions]
+) -> list[Selection]:
+    """Chooses each corpus's training lines. Without --dev-src, the first corpus also gives up a dev set."""
+    requested = Filters(
+        max_lengths=(settings.max_srclen, settings.max_dstlen),
+        batch_len=settings.batch_len if MAKERS[settings.batch_maker].has_budget else None,
+        max_ratio=settings.max_length_ratio,
+        drop_duplicates=settings.drop_duplicates,
+        hold_out=0 if settings.dev_src else settings.dev_split,
+        source_columns=sorted({model.text_fields[0].column for model in models.models}),
+    )
+    filters = task.filters(models.first.spec, requested)
+    selections = []
+    for corpus in corpora:
+        paths = [corpus.src, corpus.dst] if corpus.dst else [corpus.src]
+        text = TextCorpus(paths, tagged(models.text_fields, corpus.tag), settings.skip_bad_lines)
+        selections.append(select(open_corpus(text, settings.cache_dir), filters))
+        held_out = selections[0].held_out
+        filters = replace(filters, hold_out=0, held_out_elsewhere=held_out if held_out[0] else [])
+    return selections
+
+
+def _warn_of_leaks(selections: Sequence[Selection], texts: Sequence[EvalText]) -> None:
+    for selection in selections:
+        for text in texts:
+            if count := selection.count_among(text.lines):
+                log.warning("%d of the %d pairs in %s also occur in training", count, len(text.lines[0]), text.name)
+
+
+def _choose_metrics(settings: Settings, task: Task[Any], plan: Plan) -> None:
+    if not plan.dev_sets:
+        if (settings.patience or settings.decay_after_batches) and not settings.has_limit:
+            raise UsageError("there is no dev set to tell when to stop; give one (--dev-src), or --epochs")
         log.warning("There is no dev set, so nothing is scored and no weights are kept as the best")
+        return
+    first_set = plan.dev_sets[0]
+    best_tag = settings.best_metric or first_set.main_score
+    plan.best_metric = find_metric(best_tag, settings.best_direction, plan.dev_sets, f"best-metric{task.metric_hint}")
+    plan.decay_metric = find_metric(settings.decay_metric, "auto", plan.dev_sets, f"decay-metric{task.metric_hint}")
+    log.info("The best weights are chosen by %s", plan.best_metric.tag)
+    if caveat := first_set.caveats.get(plan.best_metric.tag.removeprefix(f"{first_set.name}/")):
+        log.warning("%s; remove --best-metric for %s", caveat, first_set.main_score)
 
 
-def _with_lengths(cast: Cast, selections: Sequence[Selection], before: Cast | None) -> Cast:
-    """A model tuned on short sentences can still translate the long ones that it first learnt from."""
-    members = []
-    for member in cast.members:
-        sides = cast.text_sides(member)
+def _with_lengths(
+    models: ModelSet[Any], selections: Sequence[Selection], earlier_models: ModelSet[Any] | None
+) -> ModelSet[Any]:
+    """Tells the specs the lengths of their training text.
+
+    The earlier ones count too, so that a model tuned on short sentences can still translate the long ones it knew.
+    """
+    updated = []
+    for model in models.models:
+        sides = models.text_sides(model)
         lengths = [selection.typical_lengths[sides[0]] for selection in selections]
         ratios = [selection.length_ratios[sides[0]][sides[-1]] for selection in selections]
-        earlier = before.find(member.name) if before else None
+        earlier = earlier_models.find(model.name) if earlier_models else None
         if earlier:
             lengths.append(earlier.spec.typical_length)
-        spec = member.spec.with_length_ratios(ratios, earlier.spec if earlier else None)
-        members.append(replace(member, spec=replace(spec, typical_length=max(lengths))))
-    return Cast(members)
+        spec = model.spec.with_length_ratios(ratios, earlier.spec if earlier else None)
+        updated.append(replace(model, spec=replace(spec, typical_length=max(lengths))))
+    return ModelSet(updated)
 
 
-def _stream(s: Settings, cast: Cast, selections: Sequence[Selection]) -> CostBufferIterator:
-    examples, *others = parts = [cast.lead.spec.examples(selection) for selection in selections]
-    if others:
-        weights = [corpus.weight or len(part) for corpus, part in zip(s.corpus_options.values(), parts)]
-        examples = Mixture(parts, weights, s.seed)
-        for name, part, quota in zip(s.corpora, parts, examples.quotas):
-            log.info("%s is %.1f%% of an epoch, in %.2f passes", name, 100 * quota / len(examples), quota / len(part))
-    order, corpus = ShuffleIterator(len(examples), s.seed), selections[0].corpus
-    if s.train_paste:
-        block = max(1, s.part_size * len(corpus) // corpus.facts["bytes"])
-        order = BlockShuffleIterator(len(examples), s.reader_seed, block, s.part_parallel)
-    return CostBufferIterator(examples, order, s, s.seed)
-
-
-def dump_batches(prepared: Prepared, folder: Path, count: int) -> None:
-    """Files for the first and the last side of each batch, with a line of tokens for each example."""
-    readings = prepared.cast.readings
-    for number, (batch, _) in enumerate(islice(prepared.stream.batches(Position()), count)):
-        for side, suffix in ((0, "src"), (-1, "dst")):
-            tokens, rows = readings[side].voc.tokens, batch.sides[side].tolist()
-            lines = (" ".join(tokens[index] for index in ids if index > EOS) + "\n" for ids in rows)
-            write_text(folder / f"batch-{number:05}.{suffix}", "".join(lines))
+def _stream(settings: Settings, corpora: Sequence[Examples], selections: Sequence[Selection]) -> CostBufferIterator:
+    """Mixes the examples of the `corpora`, and puts them in each epoch's order."""
+    examples = corpora[0]
+    if len(corpora) > 1:
+        weights = [options.weight or len(corpus) for options, corpus in zip(settings.corpus_options.values(), corpora)]
+        examples = Mixture(corpora, weights, settings.seed)
+        for name, corpus, quota in zip(settings.corpora, corpora, examples.quotas):
+            log.info("%s is %.1f%% of an epoch, in %.2f passes", name, 100 * quota / len(examples), quota / len(corpus))
+    order = ShuffleIterator(len(examples), settings.seed)
+    if settings.train_paste:
+        pasted = selections[0].corpus
+        block_lines = max(1, settings.part_size * len(pasted) // pasted.facts["bytes"])
+        order = BlockShuffleIterator(len(examples), settings.reader_seed, block_lines, settings.part_parallel)
+    return CostBufferIterator(examples, order, settings, settings.seed)

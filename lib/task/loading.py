@@ -1,29 +1,32 @@
-"""Which weights to use: the settings that choose them, and reading them from run folders."""
+"""Reads a trained model from a run folder, as the flags --folder, --checkpoint and --model-name choose it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from ..errors import UsageError, unknown
-from ..settings import schema
+from ..plugins import is_users_class
 from ..settings.schema import setting
 from ..settings.sources import require
 from ..settings.training import HardwareSettings
 from ..train.checkpoints import Arrays, check_fit
 from ..train.folder import RunFolder
-from .cast import Cast
-from .kinds import is_users
-from .seq2seq.hp import BATCH_SIZE, SearchSettings
-from .seq2seq.jobs import TOKENS_PER_SENTENCE
-from .spec import Spec
+from .model_set import ModelSet
+from .spec import ModelSpec
 
-S = TypeVar("S", bound=Spec)
+if TYPE_CHECKING:
+    from ..layers.model import Model
+
+SpecType = TypeVar("SpecType", bound=ModelSpec)
+Network = TypeVar("Network", bound="Model")
+BATCH_SIZE = 64  # A trained model takes this many sentences at a time.
+TOKENS_PER_SENTENCE = 32  # A batch of sentences that are longer than this has fewer of them.
 
 
 @dataclass(frozen=True)
 class WeightsChoice:
-    """Model"""
+    """These flags choose a trained model's weights."""
 
     folder: str = setting("", "The run folder.")
     checkpoint: str = setting("", "best, latest, final, a step or a file; by default best, or else latest.")
@@ -32,68 +35,88 @@ class WeightsChoice:
 
 
 @dataclass(frozen=True)
-class ModelChoice(HardwareSettings, WeightsChoice):
+class InferenceSettings(HardwareSettings, WeightsChoice):
+    """Every command that runs a trained model takes these flags."""
+
     batch_size: int = setting(BATCH_SIZE, "Sentences at a time.", least=1)
 
     @property
     def batch_len(self) -> int:
-        """The budget of a batch that is scored."""
+        """The most tokens in a batch that is scored."""
         return TOKENS_PER_SENTENCE * self.batch_size
 
 
 @dataclass(frozen=True)
-class Trained(Generic[S]):
-    """A model as it was read, before TensorFlow is loaded."""
+class LoadedWeights(Generic[SpecType]):
+    """The weights from the file at `path` as NumPy arrays, with the spec of the network that they belong in."""
 
-    spec: S
+    spec: SpecType
     path: Path
     weights: Arrays
 
-    def build(self) -> Any:
+    def put_into(self, network: Network) -> Network:
+        """Gives a newly built network these weights, or refuses if they do not fit it."""
         from ..layers.weights import assign
 
-        model = self.spec.build()
-        check_fit(self.weights, model.weights, self.path)
-        assign(model.weights, self.weights)
-        return model
+        check_fit(self.weights, network.weights, self.path)
+        assign(network.weights, self.weights)
+        return network
 
 
-def read_trained(choice: WeightsChoice, wanted: type[S], given: Mapping[str, Any], is_first: bool = True) -> Trained[S]:
-    """The search settings among `given` take the place of the run's own.
+def read_spec(choice: WeightsChoice, spec_type: type[SpecType]) -> SpecType:
+    """Reads the chosen model's spec without its weights. A wrong name is left for `load_weights` to refuse."""
+    require(choice, "folder")
+    models = ModelSet.load(RunFolder(choice.folder), spec_type)
+    return (models.find(choice.model_name) or models.first).spec
 
-    The later members of an ensemble need not have the model's name or class that the first has.
+
+def load_weights(
+    choice: WeightsChoice, spec_type: type[SpecType], given: Mapping[str, Any], is_first: bool = True
+) -> LoadedWeights[SpecType]:
+    """Reads the chosen weights. The inference hp among the `given` flags take the place of the run's own.
+
+    The later members of an ensemble, for which `is_first` is false, need not have the first one's name or class.
     """
     require(choice, "folder")
     folder = RunFolder(choice.folder)
-    cast = Cast.load(folder)
-    member = cast.find(choice.model_name) if choice.model_name and (is_first or cast.lead.name) else cast.lead
-    if not member:
-        raise unknown(f"model of {folder.path}:", choice.model_name, (m.name for m in cast.members if m.name))
-    spec = member.spec
-    if not isinstance(spec, wanted):
-        held = "a translation model" if spec.TRANSLATES else "a language model, which only scores text"
-        raise UsageError(f"{folder.path} holds {held}")
-    if is_users(spec.kind):
+    models = ModelSet.load(folder, spec_type)
+    is_named = choice.model_name and (is_first or models.first.name)
+    model = models.find(choice.model_name) if is_named else models.first
+    if not model:
+        names = [other.name for other in models.models if other.name]
+        raise unknown(f"model of {folder.path}:", choice.model_name, names)
+    spec = model.spec
+    if is_users_class(spec.kind):
         if not choice.model:
             raise UsageError(f"{folder.path} was trained with {spec.kind}; if you trust that code, give it as --model")
         spec = replace(spec, kind=choice.model)
     elif is_first and choice.model not in ("", spec.kind):
         raise UsageError(f"{folder.path} holds a {spec.kind}; remove --model")
-    changes = {name: value for name, value in given.items() if name in schema.fields(SearchSettings)}
-    spec, path = replace(spec, hp=replace(spec.hp, **changes)), folder.checkpoints.find(choice.checkpoint)
-    return Trained(spec, path, spec.read_weights(path, member.prefix))
+    overrides = {name: value for name, value in given.items() if name in spec_type.INFERENCE_HP}
+    spec = replace(spec, hp=replace(spec.hp, **overrides))
+    path = folder.checkpoints.find(choice.checkpoint)
+    return LoadedWeights(spec, path, spec.read_weights(path, model.prefix))
 
 
-def read_members(
-    choice: WeightsChoice, others: Sequence[str], wanted: type[S], given: Mapping[str, Any]
-) -> list[Trained[S]]:
-    """The chosen model, and then the others of its ensemble: run folders, or files of weights for the same model."""
-    members = [read_trained(choice, wanted, given)]
-    name = choice.checkpoint if choice.checkpoint in ("best", "latest", "final") else ""
+def load_ensemble(
+    choice: WeightsChoice, others: Sequence[str], spec_type: type[SpecType], given: Mapping[str, Any]
+) -> list[LoadedWeights[SpecType]]:
+    """Reads the chosen weights and then the `others`, which are run folders or files of weights for the same model."""
+    first = load_weights(choice, spec_type, given)
+    members = [first]
+    common_checkpoint = choice.checkpoint if choice.checkpoint in ("best", "latest", "final") else ""
     for other in others:
-        folder, checkpoint = (choice.folder, other) if Path(other).is_file() else (other, name)
-        members.append(read_trained(replace(choice, folder=folder, checkpoint=checkpoint), wanted, given, False))
-        ours, theirs = ({role: voc.fingerprint for role, voc in m.spec.vocs.items()} for m in (members[0], members[-1]))
-        if role := next((role for role in ours | theirs if ours.get(role) != theirs.get(role)), ""):
+        if Path(other).is_file():
+            other_choice = replace(choice, checkpoint=other)
+        else:
+            other_choice = replace(choice, folder=other, checkpoint=common_checkpoint)
+        members.append(load_weights(other_choice, spec_type, given, is_first=False))
+        if role := _differing_vocabulary(first.spec, members[-1].spec):
             raise UsageError(f"{other} has another {role} vocabulary than {choice.folder}; an ensemble needs one")
     return members
+
+
+def _differing_vocabulary(first: ModelSpec, second: ModelSpec) -> str | None:
+    ours = {role: voc.fingerprint for role, voc in first.vocs.items()}
+    theirs = {role: voc.fingerprint for role, voc in second.vocs.items()}
+    return next((role for role in ours | theirs if ours.get(role) != theirs.get(role)), None)

@@ -1,7 +1,7 @@
-"""Maximum likelihood, for each model of the run."""
+"""The default problem: maximum likelihood, summed over the models of the run."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,68 +14,71 @@ from ..layers.mode import Mode
 from ..layers.model import Model, Sides, labels_of
 from ..settings.model import ProblemOptions
 from ..train.problem import Problem
-from .cast import Cast, Member
+
+_SOURCE_SALT = 1  # A salt sets one use of the tokens' dropout keys apart from the others.
+_TARGET_SALT = 2
 
 
 @dataclass(frozen=True)
-class Part:
-    """A model in a problem."""
+class ProblemPart:
+    """One network's part in a problem: which sides of a batch it takes, and on which device."""
 
     model: Model
-    places: Sequence[int]  # Of its sides among the batch's.
-    source_size: int
+    side_indices: Sequence[int]
+    source_voc_size: int
     device: str = ""
 
-    @staticmethod
-    def build(member: Member, cast: Cast, seed: int, device: str) -> "Part":
-        spec = member.spec
-        with _on(device):
-            model = spec.build(seed, member.prefix)
-        return Part(model, spec.model_sides(cast.text_sides(member)), len(spec.vocs["source"]), device)
-
     def sides(self, batch: Sides) -> list[Side]:
-        """Its own, in its own order."""
-        return [batch[place] for place in self.places]
+        """Picks this network's sides from those of a batch: its source, any factors, and its target."""
+        return [batch[index] for index in self.side_indices]
 
 
-def _on(device: str) -> Any:
+def on_device(device: str) -> AbstractContextManager[Any]:
+    """Places new operations and variables on that device, or on the usual one if the name is empty."""
     return tf.device(device) if device else nullcontext()
 
 
 class DefaultProblem(Problem):
-    """Adds up the models' losses, and their tokens."""
+    """Adds up the losses and the target tokens of the `parts`, which are the run's networks by name."""
 
-    def __init__(self, parts: dict[str, Part], options: ProblemOptions) -> None:
-        super().__init__({name: x for part in parts.values() for name, x in part.model.weights.items()})
-        self.parts, self.options = parts, options
-        self.sides = 1 + max(max(part.places) for part in parts.values())
-        self.targets = [part.places[-1] for part in parts.values()]
+    def __init__(self, parts: dict[str, ProblemPart], options: ProblemOptions) -> None:
+        super().__init__({name: weight for part in parts.values() for name, weight in part.model.weights.items()})
+        self.parts = parts
+        self.options = options
+        self.sides = 1 + max(max(part.side_indices) for part in parts.values())
+        self.targets = [part.side_indices[-1] for part in parts.values()]
         self.state["most_tokens"] = tf.Variable(0.0, trainable=False)
 
     def loss(self, sides: tuple[Side, ...], mode: Mode) -> dict[str, tf.Tensor]:
-        losses, tokens = [], []
+        """Returns the batch's summed `loss` and its number of target `tokens`, as float32 scalars."""
+        options = self.options
+        losses = []
+        tokens = []
         for part in self.parts.values():
-            source, *factors, target = own = part.sides(sides)
-            with _on(part.device):
-                source = self._drop_words(source, self.options.inp_word_dropout, part.source_size, salt=1)
-                target = self._drop_words(target, self.options.out_word_dropout, part.model.output.size, salt=2)
-                losses.append(part.model.loss(own, mode, [source, *factors, target]))
-            tokens.append(tf.reduce_sum(labels_of(own[-1])[1]))
+            clean = part.sides(sides)
+            source, *factors, target = clean
+            with on_device(part.device):
+                source = self._drop_words(source, options.inp_word_dropout, part.source_voc_size, _SOURCE_SALT)
+                target = self._drop_words(target, options.out_word_dropout, part.model.output.size, _TARGET_SALT)
+                losses.append(part.model.loss(clean, mode, [source, *factors, target]))
+            _, label_weights = labels_of(clean[-1])
+            tokens.append(tf.reduce_sum(label_weights))
         return {"loss": tf.add_n(losses), "tokens": tf.add_n(tokens)}
 
     def divisor(self, tokens: tf.Tensor) -> tf.Tensor:
+        """Returns what the summed gradient of an update with that many target `tokens` is divided by."""
         divisor = tf.ones([]) if self.options.sum_loss else tokens
         if self.options.use_small_batch_multiplier:
-            most = self.state["most_tokens"]
-            divisor *= most.assign(tf.maximum(most, tokens)) / tokens
+            most_tokens = self.state["most_tokens"]
+            divisor *= most_tokens.assign(tf.maximum(most_tokens, tokens)) / tokens
         return divisor
 
     def _drop_words(self, side: Side, rate: float, voc_size: int, salt: int) -> Side:
         if not rate:
             return side
-        other = UNK
+        replacement = UNK
         if self.options.word_dropout_method == "random_word":
             bits = tf.bitcast(kernels.random_bits(side.keys, salt << 16), tf.int32)
-            other = len(SPECIALS) + bits % (voc_size - len(SPECIALS))
+            replacement = len(SPECIALS) + bits % (voc_size - len(SPECIALS))
         is_dropped = kernels.is_dropped(side.keys, salt, rate) & (side.ids != EOS)
-        return side._replace(ids=tf.where(is_dropped, other, side.ids))
+        return side._replace(ids=tf.where(is_dropped, replacement, side.ids))

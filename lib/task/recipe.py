@@ -18,8 +18,8 @@ from ..settings.sources import read_yaml, shipped_configs
 from ..settings.span import Span
 from ..settings.training import Recipe, Settings
 from ..train.folder import RunFolder
-from .cast import factor_roles, voc_path
-from .kinds import model_kind
+from .model_set import factor_roles, voc_path
+from .registry import task_of_model
 
 # What fine-tuning inherits. Nothing here names a file or a service, and classes must be named again.
 _INHERITED = {
@@ -75,7 +75,7 @@ def vocabularies_of(folder: RunFolder, given: Mapping[str, Any]) -> dict[str, An
     for name, options in model_options(stored).items():
         values["feat_vocs"] = [str(voc_path(folder, name, role)) for role in factors]
         flags = options.voc_flags
-        roles = model_kind(options.class_).spec.ROLES
+        roles = task_of_model(options.class_).spec_type.ROLES
         paths = ["" if given.get(flag) else str(voc_path(folder, name, role)) for flag, role in zip(flags, roles)]
         if name:
             values.setdefault("models", {})[name] = dict(zip(("inp_voc", "out_voc"), paths))
@@ -105,7 +105,7 @@ def _compose(
     values = override(settings, given)
     if any(options.hp for options in model_options(values).values()):
         return Recipe(config, settings)
-    preset = model_kind(values.get("model", Settings.model)).preset
+    preset = task_of_model(values.get("model", Settings.model)).preset
     log.info("No hp was given, so the run starts from the preset %r", preset)
     return Recipe(config or preset, override(read(preset), settings))
 

@@ -16,9 +16,9 @@ from ..train.checkpoints import Snapshot
 from ..train.folder import RunFolder
 from ..train.health import DIVERGENCE_ADVICE, Health
 from ..train.history import Change, History
-from ..train.plan import Plan
 from ..train.run import Limits
-from .seq2seq.hp import SearchSettings
+from .plan import Plan
+from .registry import task_of_model
 
 _STARTING_WEIGHTS = ("init_from", "pre_init_model_checkpoint", "pre_init_state_checkpoint")
 # These leave no trace in the weights, or name files whose contents are compared instead.
@@ -86,8 +86,8 @@ def _describe(settings: Settings, plan: Plan | None) -> dict[str, Any]:
     facts = {name: value for name, value in schema.dump(settings).items() if name not in _NOT_COMPARED}
     for model, options in model_options(vars(settings)).items():
         prefix = f"{model}/" if model else ""
-        searching = schema.fields(SearchSettings)
-        facts |= {f"hp {prefix}{name}": value for name, value in options.hp.items() if name not in searching}
+        inference_hp = task_of_model(options.class_).spec_type.INFERENCE_HP
+        facts |= {f"hp {prefix}{name}": value for name, value in options.hp.items() if name not in inference_hp}
     facts["corpus weights"] = [corpus.weight for corpus in settings.corpus_options.values()]
     facts["dev files"] = len(settings.dev_src)
     if plan:

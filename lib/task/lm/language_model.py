@@ -12,13 +12,13 @@ from ...data.text import tidy_lines
 from ...distributed.ranks import Ranks
 from ...errors import UsageError
 from ...settings import schema
-from ..loading import ModelChoice, read_trained
+from ..loading import InferenceSettings, load_weights
 from .scores import WindowScorer, token_classes
-from .spec import LmSpec, WindowSettings
+from .spec import LanguageModelSpec, WindowSettings
 
 
 @dataclass(frozen=True)
-class LmSettings(WindowSettings, ModelChoice):
+class LanguageModelSettings(WindowSettings, InferenceSettings):
     """Where neither a window nor a stride is given, they are the run's own."""
 
 
@@ -30,15 +30,18 @@ class LanguageModel:
     """
 
     def __init__(self, folder: str | Path, *, ranks: Ranks | None = None, **options: Any) -> None:
-        given = schema.check(LmSettings, options | {"folder": folder})
-        settings, ranks = LmSettings(**given), ranks or Ranks()
-        trained = ranks.on_master(lambda: read_trained(settings, LmSpec, {}))
+        given = schema.check(LanguageModelSettings, options | {"folder": folder})
+        settings, ranks = LanguageModelSettings(**given), ranks or Ranks()
+        trained = ranks.on_master(lambda: load_weights(settings, LanguageModelSpec, {}))
         hp = trained.spec.hp
         if given.keys() & {"window", "stride"}:
             hp = replace(hp, window=given.get("window", hp.window), stride=settings.stride)
         machine = hardware.start(settings, ranks.local_rank, ranks.local_size)
+        from .model import CausalTransformer
+
+        network = trained.put_into(CausalTransformer.build(trained.spec))
         self._voc = trained.spec.voc
-        self._scorer = WindowScorer(trained.build(), machine, ranks, settings.batch_len, hp.spacing)
+        self._scorer = WindowScorer(network, machine, ranks, settings.batch_len, hp.window_and_stride)
 
     def score(self, lines: Iterable[str]) -> list[tuple[float, float]]:
         """Each line's natural-log probability with EOS: the sum, and the mean over its tokens."""

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from ...data.lengths import LENGTH_OFFSET
 from ...settings.model import ModelHp
+from ...settings.original import REFUSED_HP, IdleHp
 from ...settings.schema import setting
 
-BATCH_SIZE = 64  # Sentences that are translated at a time.
 MAX_OUTPUT_TOKENS = 10_000  # The search sets memory aside for the longest translation that it allows.
 _LENGTH_MARGIN = 1.25  # The limits lie this many times beyond the ratios that are usual in training.
 _MAX_CHARS_PER_TOKEN = 16
@@ -39,7 +39,9 @@ class LengthRatios(NamedTuple):
 
 @dataclass(frozen=True)
 class SearchSettings:
-    """Search"""
+    """These settings are about: Search."""
+
+    TITLE: ClassVar[str] = "Search"
 
     beam_size: int = setting(12, "Hypotheses kept at each step; 1 is greedy search.", least=1, below=1025)
     beam_spread: float = setting(3.0, "Drop hypotheses this far behind the best finished one.")
@@ -66,7 +68,7 @@ class SearchSettings:
 
 
 @dataclass(frozen=True)
-class Variety:
+class SamplingSettings:
     """Several translations, and random ones"""
 
     n_best: int = setting(1, "Translations of each line; the beam is widened to at least this.", least=1, below=1025)
@@ -80,9 +82,7 @@ class Variety:
 
 
 @dataclass(frozen=True)
-class Hp(SearchSettings, ModelHp):
-    REFUSED: ClassVar[dict[str, str]] = dict.fromkeys(
-        ("concrete_heads", "alive_heads"), "is not supported: heads cannot be pruned"
-    )
+class TranslationHp(IdleHp, SearchSettings, ModelHp):
+    """A translation model's hyperparameters are the Transformer's, and the defaults for its search."""
 
-    translator: Literal["ingraph"] = setting("ingraph", "Search always runs in the graph.")
+    REFUSED: ClassVar[dict[str, str]] = REFUSED_HP

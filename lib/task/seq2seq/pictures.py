@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 from tensorboard.compat.proto import summary_pb2
 from tensorboard.plugins.text.summary_v2 import text_pb
 
-from .decoder import Translation
+from .decoding.pipeline import Translation
 
 _CELL = 18  # Pixels.
 _MAX_WORDS = 60

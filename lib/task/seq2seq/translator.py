@@ -15,13 +15,13 @@ from ...errors import UsageError, refuse
 from ...settings import schema
 from ...settings.schema import setting
 from ...train.evalset import MAX_SCORED_TOKENS, encode_for_scoring
-from ..loading import ModelChoice, read_members
-from .decoder import Decoder, Translation
-from .glossary import Glossary
-from .hp import SearchSettings, Variety
-from .jobs import Engine
+from ..loading import InferenceSettings, load_ensemble
+from .decoding.glossary import Glossary
+from .decoding.jobs import Engine
+from .decoding.pipeline import Translation, TranslationPipeline
+from .hp import SamplingSettings, SearchSettings
 from .metrics import Scoring, scorable_lines
-from .spec import ModelSpec
+from .spec import TranslationSpec
 
 if TYPE_CHECKING:
     from ...train.scoring import Scorer
@@ -33,13 +33,13 @@ _NAMES = ("the input", "the input")
 
 
 @dataclass(frozen=True)
-class ScoreSettings(ModelChoice):
+class ScoreSettings(InferenceSettings):
     ensemble: list[str] = setting([], "Another run folder, or file of weights, whose probabilities are averaged in.")
     tag: str = setting("", "The corpus tag to put before each source.")
 
 
 @dataclass(frozen=True)
-class UseSettings(Variety, SearchSettings, ScoreSettings):
+class TranslatorSettings(SamplingSettings, SearchSettings, ScoreSettings):
     """Search settings that are not given are the run's own."""
 
     glossary: str = setting("", "A file of source term<TAB>target term; the target terms will be in the output.")
@@ -72,20 +72,20 @@ class Translator:
     def __init__(self, folder: str | Path, *, ranks: Ranks | None = None, **options: Any) -> None:
         terms = options.get("glossary")
         options |= {"folder": folder} | ({"glossary": "a dict"} if isinstance(terms, Mapping) else {})
-        given = schema.check(UseSettings, options)
-        self._settings = settings = UseSettings(**given)
+        given = schema.check(TranslatorSettings, options)
+        self._settings = settings = TranslatorSettings(**given)
         self._ranks = ranks = ranks or Ranks()
-        self._members = ranks.on_master(lambda: read_members(settings, settings.ensemble, ModelSpec, given))
+        self._members = ranks.on_master(lambda: load_ensemble(settings, settings.ensemble, TranslationSpec, given))
         self._spec = spec = self._members[0].spec
         glossary = Glossary.of(terms, spec.source) if isinstance(terms, Mapping) else None
         if settings.glossary and not glossary:
             glossary = ranks.on_master(lambda: Glossary.read(settings.glossary, spec.source))
-        self._readings = spec.readings_for(settings.tag)
-        self._decoder = Decoder(self._start_engine(), spec, glossary, settings.tag)
+        self._text_fields = spec.text_fields_for(settings.tag)
+        self._pipeline = TranslationPipeline(self._start_engine(), spec, glossary, settings.tag)
 
     def translate(self, lines: Iterable[str], prefixes: Iterable[str] | None = None, first_line: int = 1) -> list[str]:
         """The best translation of each line, in order. Each starts with its line's prefix, if there is one."""
-        return self._decoder.translate(*_with_prefixes(lines, prefixes), first_line)
+        return self._pipeline.translate(*_with_prefixes(lines, prefixes), first_line)
 
     def search(
         self, lines: Iterable[str], prefixes: Iterable[str] | None = None, first_line: int = 1
@@ -93,7 +93,7 @@ class Translator:
         """The `n_best` translations of each line, the best first, with their scores and alignments."""
         if self._settings.engine != "tensorflow":
             raise UsageError("the ctranslate2 engine gives only text; use the default engine")
-        return self._decoder.search(*_with_prefixes(lines, prefixes), first_line)
+        return self._pipeline.search(*_with_prefixes(lines, prefixes), first_line)
 
     def score(
         self, sources: Iterable[str], targets: Iterable[str] | Iterable[Translation], first_line: int = 1
@@ -101,11 +101,11 @@ class Translator:
         """Each target's summed natural-log probability, EOS included. A `Translation` is scored by its own ids."""
         given: Any = targets if isinstance(targets, str) else list(targets)
         if not (given and isinstance(given[0], Translation)):
-            return self._log_probs(encode_for_scoring(_tidied(sources, given), self._readings, _NAMES, first_line))
+            return self._log_probs(encode_for_scoring(_tidied(sources, given), self._text_fields, _NAMES, first_line))
         lines, ids = _tidied(sources, [target.text for target in given])[0], [target.ids for target in given]
         if not all(0 < len(row) <= MAX_SCORED_TOKENS and max(row) < len(self._spec.target) for row in ids):
             raise UsageError(f"a translation to score needs 1 to {MAX_SCORED_TOKENS} ids of this model's vocabulary")
-        fields = encode_for_scoring([lines], self._readings[:-1], _NAMES).sides
+        fields = encode_for_scoring([lines], self._text_fields[:-1], _NAMES).sides
         return self._log_probs(Batch.of(*fields, Ragged.of(ids)))
 
     def evaluate(self, sources: Iterable[str], references: Iterable[str] | Iterable[Iterable[str]]) -> dict[str, Any]:
@@ -116,7 +116,7 @@ class Translator:
         lines, all_references = _with_references(sources, references)
         first_references = [next(filter(str.strip, row), "") for row in zip(*all_references)]
         scored = scorable_lines(lines, first_references, "the test set")
-        examples = encode_for_scoring([lines, first_references], self._readings, _NAMES)
+        examples = encode_for_scoring([lines, first_references], self._text_fields, _NAMES)
         losses = self._scorer.summary(examples.take(scored))
         outputs, speed = self._timed_translation(lines)
         texts = [[self._spec.target.rejoin(column[index]) for index in scored] for column in all_references]
@@ -127,12 +127,12 @@ class Translator:
         return _lower_keys(scores) | losses | counts | about
 
     def _timed_translation(self, lines: Sequence[str]) -> tuple[list[str], dict[str, float]]:
-        self._decoder.warm_up(lines)
-        tokens_before = self._decoder.tokens_made
+        self._pipeline.warm_up(lines)
+        tokens_before = self._pipeline.tokens_made
         started = time.perf_counter()
-        outputs = self._decoder.translate(lines)
+        outputs = self._pipeline.translate(lines)
         seconds = time.perf_counter() - started
-        tokens = self._decoder.tokens_made - tokens_before
+        tokens = self._pipeline.tokens_made - tokens_before
         return outputs, {"sentences_per_second": len(outputs) / seconds, "tokens_per_second": tokens / seconds}
 
     def _log_probs(self, examples: Batch) -> list[float]:
@@ -141,20 +141,22 @@ class Translator:
     def _start_engine(self) -> Engine:
         settings = self._settings
         if settings.engine == "ctranslate2":
-            from .ct2.engine import CTranslate2Engine
+            from .decoding.ctranslate2_engine import CTranslate2Engine
 
             return CTranslate2Engine(self._members[0], settings, self._ranks, settings.int8, settings.batch_size)
         machine, model = self._built
-        from .engine import TensorFlowEngine
+        from .decoding.tensorflow_engine import TensorFlowEngine
 
         return TensorFlowEngine(model, self._spec, machine, self._ranks, settings, settings.batch_size)
 
     @cached_property
     def _built(self) -> tuple[hardware.Hardware, "Transformer | Ensemble"]:
         machine = hardware.start(self._settings, self._ranks.local_rank, self._ranks.local_size)
+        from .models.building import load_network
         from .models.ensemble import Ensemble
 
-        models, self._members = [member.build() for member in self._members], []  # Frees the arrays.
+        models = [load_network(member) for member in self._members]
+        self._members = []  # This frees the arrays.
         return machine, Ensemble(models) if models[1:] else models[0]
 
     @cached_property

@@ -51,6 +51,7 @@ class TimeTicker(Ticker):
 class Progress(Ticker):
     """A bar on a terminal, and a plain line now and then for logs."""
 
+    best_metric: str  # The tag of the dev score that is shown, or empty.
     marks: deque[_Mark] = field(default_factory=lambda: deque(maxlen=50))
     dev_score: str = saved("")
     next_line: float = 0
@@ -67,8 +68,8 @@ class Progress(Ticker):
     def after_dev_run(self, run: Run, dev: DevRun) -> None:
         shown = {tag: value for tag, value in dev.scores.items() if _SHOWN.fullmatch(tag)}
         log.info("step %d | %s", run.clock.step, " | ".join(f"{tag} {value:.4g}" for tag, value in shown.items()))
-        if "Dev/BLEU" in dev.scores:
-            self.dev_score = f"dev BLEU {dev.scores['Dev/BLEU']:.1f}"
+        if self.best_metric in dev.scores:
+            self.dev_score = f"dev {self.best_metric.partition('/')[2]} {dev.scores[self.best_metric]:.3g}"
 
     def on_record(self, run: Run, values: dict[str, float]) -> None:
         if run.clock.step == self._first_step:  # Not this launch's work.

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ....layers.attention import Live
+from ....layers.attention import LiveHypotheses
 from ....layers.mode import Mode
 from ....layers.model import Sides
 from .transformer import Transformer
@@ -27,7 +27,7 @@ class Ensemble:
         return caches, pasts
 
     def step(
-        self, ids: tf.Tensor, position: tf.Tensor, cache: Any, past: Any, live: Live, mode: Mode
+        self, ids: tf.Tensor, position: tf.Tensor, cache: Any, past: Any, live: LiveHypotheses, mode: Mode
     ) -> tuple[tf.Tensor, Any, tf.Tensor]:
         steps = (model.step(ids, position, c, p, live, mode) for model, c, p in zip(self.members, cache, past))
         logits, pasts, attention = zip(*steps)

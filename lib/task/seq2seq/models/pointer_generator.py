@@ -9,7 +9,7 @@ from ....layers.mode import Mode
 from ....layers.model import Sides, labels_of
 from ....layers.stack import Output
 from ....layers.weights import Scope
-from ..spec import ModelSpec
+from ..spec import TranslationSpec
 from .tags import TagFinder
 from .transformer import Transformer, mean_attention
 
@@ -25,7 +25,7 @@ class PointerGenerator(Transformer):
     A corpus tag is never copied: the attention is normalised over the rest of the source.
     """
 
-    def __init__(self, spec: ModelSpec, scope: Scope) -> None:
+    def __init__(self, spec: TranslationSpec, scope: Scope) -> None:
         if spec.hp.r_drop:
             raise UsageError("the pointer-generator has no R-Drop; remove hp r_drop")
         if spec.kind != "pointer_generator" and not spec.hp.replace:

@@ -4,13 +4,13 @@ import tensorflow as tf
 
 from ....data.text import tidy
 from ....data.voc import UNK
-from ..spec import ModelSpec
+from ..spec import TranslationSpec
 
 
 class TagFinder:
     """A tag is encoded as if it began the line, so the ids are all that training, scoring and an export share."""
 
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: TranslationSpec) -> None:
         encoded = spec.source.encode([tidy(tag) for tag in spec.tags + spec.older_tags if tag]).tolist()
         # A later vocabulary may lack an older tag, and an unknown word is no tag.
         self.tags = [ids[:-1] for ids in encoded if UNK not in ids]

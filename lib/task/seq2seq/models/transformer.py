@@ -5,18 +5,18 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from ....data.packing import Side
-from ....layers.attention import BeamView, GridView, Live, Memory, Sight, StepView
+from ....layers.attention import AttentionMask, BeamView, GridView, KeyValues, LiveHypotheses, StepView
 from ....layers.mode import Mode
 from ....layers.model import Model, Sides
 from ....layers.stack import Output, Source, Stack
 from ....layers.weights import Scope
-from ..spec import ModelSpec
+from ..spec import TranslationSpec
 
 
 class SourceCache(NamedTuple):
     """What decoding keeps for each sentence, along the first axis."""
 
-    memories: list[Memory]
+    memories: list[KeyValues]
     bias: Any
     ids: Any  # [sentences, source length]
 
@@ -24,7 +24,7 @@ class SourceCache(NamedTuple):
 class Transformer(Model):
     """Its sides are the source, the source's factors and the target."""
 
-    def __init__(self, spec: ModelSpec, scope: Scope) -> None:
+    def __init__(self, spec: TranslationSpec, scope: Scope) -> None:
         hp, source_size, target_size = spec.hp, len(spec.source), len(spec.target)
         if hp.share_emb:
             source = target = (scope / "embedding").table(max(source_size, target_size), hp.emb_size)
@@ -47,7 +47,7 @@ class Transformer(Model):
         seen = Source(view, memories, view.sight(source_view, mode.dtype))
         return x, self.decoder(x, view, view.sight(view, mode.dtype, causal=True), mode, seen)
 
-    def start(self, sources: Sides, hypotheses: int, mode: Mode, room: int = 0) -> tuple[SourceCache, list[Memory]]:
+    def start(self, sources: Sides, hypotheses: int, mode: Mode, room: int = 0) -> tuple[SourceCache, list[KeyValues]]:
         """Encodes grids with one sentence in each row. Returns that, and the hypotheses' empty past, `room` long."""
         view, memories = self._encode(sources, mode)
         shape = [tf.shape(view.side.grid)[0] * hypotheses, self.hp.num_heads, room]
@@ -59,15 +59,21 @@ class Transformer(Model):
         return tf.gather(source.ids, source.grid)
 
     def step(
-        self, ids: tf.Tensor, position: tf.Tensor, cache: SourceCache, past: list[Memory], live: Live, mode: Mode
-    ) -> tuple[tf.Tensor, list[Memory], tf.Tensor]:
+        self,
+        ids: tf.Tensor,
+        position: tf.Tensor,
+        cache: SourceCache,
+        past: list[KeyValues],
+        live: LiveHypotheses,
+        mode: Mode,
+    ) -> tuple[tf.Tensor, list[KeyValues], tf.Tensor]:
         """Reads the last ids [sentences, hypotheses]. `past` has a row for each `live` one.
 
         Returns logits [live, vocabulary], the longer past, and the attention to the source, as a mean
         over the last layer's heads: [sentences, hypotheses, source length].
         """
         view = StepView(position, self.hp.num_heads)
-        seen = Source(BeamView(view, live), cache.memories, Sight(cache.bias))
+        seen = Source(BeamView(view, live), cache.memories, AttentionMask(cache.bias))
         x = self.decoder.embed(live.pick(ids), view, mode, is_first=position == 0)
         output = self.decoder(x, view, view.sight(past[0], mode.dtype), mode, seen, past)
         return self.predict(x, output, cache.ids, live.cells, mode), output.memories, mean_attention(output)
@@ -76,7 +82,7 @@ class Transformer(Model):
         """Logits for tokens that lie in those `cells` of a grid, whose rows look at the rows of ids in `source`."""
         return self.output.logits(self.project(output.x, mode), mode)
 
-    def _encode(self, sources: Sides, mode: Mode) -> tuple[GridView, list[Memory]]:
+    def _encode(self, sources: Sides, mode: Mode) -> tuple[GridView, list[KeyValues]]:
         view = GridView(sources[0], self.hp.num_heads)
         x = self.encoder.embed(sources[0].ids, view, mode, factors=[side.ids for side in sources[1:]])
         x = self.encoder(x, view, view.sight(view, mode.dtype), mode).x

@@ -17,10 +17,10 @@ from ....errors import UsageError, missing_extra
 from ....files import removed_on_failure
 from ....hardware import never_free_after_fork, usable_cores, wanted_gpus
 from ....settings.training import HardwareSettings
-from ...loading import Trained
-from ..jobs import Hypothesis, Job, batches_of, in_order
-from ..spec import ModelSpec
-from .convert import check_convertible, convert, positions, token_names
+from ...loading import LoadedWeights
+from ..models.ctranslate2_model import check_convertible, positions, token_names, write_model
+from ..spec import TranslationSpec
+from .jobs import Hypothesis, Job, batches_of, in_order
 
 
 def _load_cublas() -> bool:
@@ -35,13 +35,18 @@ class CTranslate2Engine:
     """The search is CTranslate2's own. Greedy output equals ours; beams end and are ranked by its rules."""
 
     def __init__(
-        self, trained: Trained[ModelSpec], settings: HardwareSettings, ranks: Ranks, int8: bool, batch_size: int
+        self,
+        loaded: LoadedWeights[TranslationSpec],
+        settings: HardwareSettings,
+        ranks: Ranks,
+        int8: bool,
+        batch_size: int,
     ) -> None:
-        check_convertible(trained.spec)
+        check_convertible(loaded.spec)
         import ctranslate2
 
-        self.spec, self.ranks, self.batch_size, self._positions = trained.spec, ranks, batch_size, positions(trained)
-        self._source, self._target = token_names(trained.spec)
+        self.spec, self.ranks, self.batch_size, self._positions = loaded.spec, ranks, batch_size, positions(loaded)
+        self._source, self._target = token_names(loaded.spec)
         self._ids = {token: index for index, token in enumerate(self._target)}
         gpus, cores = wanted_gpus(settings.device), len(usable_cores())
         if gpus is None:
@@ -54,7 +59,7 @@ class CTranslate2Engine:
         precision = "int8" if int8 else "float32" if settings.precision == "auto" else settings.precision
         threads = {"inter_threads": self._lanes, "intra_threads": max(1, cores // self._lanes)}
         with tempfile.TemporaryDirectory() as folder, removed_on_failure(Path(folder)):
-            convert(trained, Path(folder), int8)
+            write_model(loaded, Path(folder), int8)
             try:
                 self._translator = ctranslate2.Translator(folder, compute_type=precision, **place, **threads)
             except (ValueError, RuntimeError) as error:

@@ -9,10 +9,10 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from ...data.ragged import Array
-from ...errors import UsageError
-from ...files import open_input
-from ...train.checkpoints import Arrays
+from ....data.ragged import Array
+from ....errors import UsageError
+from ....files import open_input
+from ....train.checkpoints import Arrays
 
 _BFLOAT16 = "<u2"  # NumPy lacks it. It is the upper half of a float32.
 _SAFETENSORS_TYPES = {"F32": "<f4", "F16": "<f2", "BF16": _BFLOAT16}

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
 
-from ...console import log
-from ...data.voc import EOS, SPECIALS, UNK
+from ....console import log
+from ....data.voc import EOS, SPECIALS, UNK
+from ..spec import TranslationSpec
 from .glossary import Glossary
 from .jobs import Engine, Hypothesis, Job
-from .pieces import Cutter
-from .spec import ModelSpec
+from .pieces import LineSplitter
 
 _LISTED_LINES = 5
 
@@ -33,11 +33,16 @@ class _Line:
     """A source line and the jobs made of it."""
 
     def __init__(
-        self, text: str, fields: Sequence[list[int]], tags: Sequence[Sequence[int]], spec: ModelSpec, cutter: Cutter
+        self,
+        text: str,
+        fields: Sequence[list[int]],
+        tags: Sequence[Sequence[int]],
+        spec: TranslationSpec,
+        splitter: LineSplitter,
     ) -> None:
         """`fields` are the ids of the words and of each factor, with EOS. Every piece starts with their `tags`."""
         self.text, self.ids, self.spec = text, fields[0][:-1], spec
-        self.cuts = cutter.cuts(self.ids) if text.strip() else [0]
+        self.cuts = splitter.cuts(self.ids) if text.strip() else [0]
         pieces = (
             [[*tag, *ids[start:end], EOS] for tag, ids in zip(tags, fields)] for start, end in pairwise(self.cuts)
         )
@@ -115,17 +120,22 @@ class _Line:
         )
 
 
-class Decoder:
+class TranslationPipeline:
     """Takes tidy lines. A blank line stays blank. Errors count lines from `first`. All ranks make the same calls."""
 
     def __init__(
-        self, engine: Engine, spec: ModelSpec, glossary: Glossary | None = None, tag: str = "", name: str = "the input"
+        self,
+        engine: Engine,
+        spec: TranslationSpec,
+        glossary: Glossary | None = None,
+        tag: str = "",
+        name: str = "the input",
     ) -> None:
         """Translations that the length limit cuts are reported, if the text has a `name`."""
         self.name = name
         self.engine, self.spec, self.glossary = engine, spec, glossary
-        self.readings = spec.readings_for(tag)[:-1]
-        self.cutter = Cutter(spec.source, spec.typical_length)
+        self.text_fields = spec.text_fields_for(tag)[:-1]
+        self.splitter = LineSplitter(spec.source, spec.typical_length)
         self.jobs_done = self.tokens_made = 0
 
     def translate(self, lines: Sequence[str], prefixes: Sequence[str] = (), first: int = 1) -> list[str]:
@@ -156,10 +166,10 @@ class Decoder:
             )
 
     def _search(self, texts: Sequence[str], prefixes: Sequence[str], first: int) -> list[_Line]:
-        fields = [reading.text(texts, "the input", first) for reading in self.readings]
-        encoded = zip(*(reading.voc.encode(field).tolist() for reading, field in zip(self.readings, fields)))
-        tags = [reading.tag for reading in self.readings]
-        lines = [_Line(text, ids, tags, self.spec, self.cutter) for text, ids in zip(fields[0], encoded)]
+        fields = [text_field.text(texts, "the input", first) for text_field in self.text_fields]
+        encoded = zip(*(text_field.voc.encode(field).tolist() for text_field, field in zip(self.text_fields, fields)))
+        tags = [text_field.tag for text_field in self.text_fields]
+        lines = [_Line(text, ids, tags, self.spec, self.splitter) for text, ids in zip(fields[0], encoded)]
         for line, prefix in zip(lines, prefixes):
             if prefix and line.jobs:
                 line.jobs[0].prefix = line.encode_target(prefix, line.jobs[0])

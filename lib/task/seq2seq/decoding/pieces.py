@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from ...data.voc import Voc
+from ....data.voc import Voc
 
 _SENTENCE_ENDS = tuple(".!?…。！？؟।")
 _CLAUSE_ENDS = tuple(",;:，；、")
 _MIN_LENGTH = 8
 
 
-class Cutter:
+class LineSplitter:
     def __init__(self, voc: Voc, typical_length: int) -> None:
         self.voc, self.length = voc, max(typical_length, _MIN_LENGTH)
 

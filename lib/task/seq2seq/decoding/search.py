@@ -13,19 +13,19 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from ...data.packing import Side
-from ...data.ragged import Array
-from ...data.voc import EOS, UNK
-from ...layers.attention import Live
-from ...layers.mode import Mode
-from ...layers.padding import pad_to_bucket
-from .choosers import ABSENT, NEVER, Guide, Likeliest, Prediction
-from .hp import SearchSettings
-from .models.ensemble import Ensemble
-from .models.transformer import Transformer
+from ....data.packing import Side
+from ....data.ragged import Array
+from ....data.voc import EOS, UNK
+from ....layers.attention import LiveHypotheses
+from ....layers.mode import Mode
+from ....layers.padding import pad_to_bucket
+from ..hp import SearchSettings
+from ..models.ensemble import Ensemble
+from ..models.transformer import Transformer
+from .strategies import ABSENT, NEVER, BeamStrategy, Guide, Prediction
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     """A row for each translation: `n_best` for each sentence, the best first."""
 
     ids: Any  # [rows, length], padded with EOS.
@@ -76,7 +76,7 @@ class BeamSearch:
         settings: SearchSettings,
         blank: Array,
         precision: str,
-        chooser: Likeliest | None = None,
+        strategy: BeamStrategy | None = None,
         n_best: int = 1,
         fields: int = 1,
     ) -> None:
@@ -86,7 +86,7 @@ class BeamSearch:
         after any tag, and where it ends, after EOS. `guided` also takes a `Guide`. XLA compiles `compiled`.
         """
         self.model, self.settings, self.blank, self.precision = model, settings, blank, precision
-        self.chooser, self.n_best = chooser or Likeliest(settings.beam_size), n_best
+        self.strategy, self.n_best = strategy or BeamStrategy(settings.beam_size), n_best
         plain = [tf.TensorSpec([None, None, fields], tf.int32), tf.TensorSpec([None, 2], tf.int32)]
         guide = Guide(*(tf.TensorSpec([None] * rank, tf.int32) for rank in (1, 2, 3)))
         self.function, self.guided = (
@@ -95,10 +95,10 @@ class BeamSearch:
         )
         self.compiled = tf.function(partial(self._search, is_fixed=True), jit_compile=True, autograph=False)
 
-    def _search(self, source: tf.Tensor, spans: tf.Tensor, guide: Any = (), is_fixed: bool = False) -> Found:
+    def _search(self, source: tf.Tensor, spans: tf.Tensor, guide: Any = (), is_fixed: bool = False) -> SearchResult:
         mode = Mode(self.model.weights.values(), self.precision, decoding=True)
         count, width = (source.shape if is_fixed else tf.unstack(tf.shape(source)))[:2]
-        beam, starts, (firsts, lengths) = self.chooser.beam, self.chooser.starts, tf.unstack(spans, axis=1)
+        beam, starts, (firsts, lengths) = self.strategy.beam, self.strategy.starts, tf.unstack(spans, axis=1)
         if is_fixed:
             room = 1 + self.settings.length_limits(source.shape[1])[1]
             cache, past = self.model.start(_one_to_a_row(source, lengths, True), beam, mode, room - 1)
@@ -117,7 +117,7 @@ class BeamSearch:
             log_prob=tf.tile([[0.0] * starts + [NEVER] * (beam - starts)], [count, 1]),
             shows_text=tf.zeros([count, beam], tf.bool),
             coverage=tf.zeros([count, beam, width]) if self.settings.attn_beta else (),
-            state=self.chooser.first_state(guide),
+            state=self.strategy.first_state(guide),
         )
         shape = [count, self.n_best]
         best = _Best(tf.zeros([*shape, room, 3], tf.int32), tf.zeros(shape, tf.int32), *[tf.fill(shape, NEVER)] * 2)
@@ -137,7 +137,7 @@ class BeamSearch:
         focus = tf.maximum(focus - tf.reshape(tf.tile(firsts[:, None], [1, self.n_best]), [-1, 1]), 0)
         lacks_eos = tf.gather(ids, tf.maximum(length - 1, 0), batch_dims=1) != EOS
         is_cut = lacks_eos | tf.reshape(stopped_score[:, None] > best.score, [-1])
-        return Found(ids, focus, tf.bitcast(bits, tf.float32), length, log_prob, score, is_cut)
+        return SearchResult(ids, focus, tf.bitcast(bits, tf.float32), length, log_prob, score, is_cut)
 
     def _limits(self, lengths: tf.Tensor, guide: Any) -> tuple[tf.Tensor, tf.Tensor]:
         least, most = self.settings.length_limits(lengths)
@@ -159,14 +159,14 @@ class BeamSearch:
     ) -> Any:
         """Extends every hypothesis by a token. `stopped_score` [sentences] is the best that the limit has stopped."""
         length = position + 1
-        live = Live.all(old.last) if is_fixed else Live.of(old.log_prob > NEVER).padded()
+        live = LiveHypotheses.all(old.last) if is_fixed else LiveHypotheses.of(old.log_prob > NEVER).padded()
         logits, past, attention = self.model.step(old.last, position, sentences.cache, past, live, mode)
         new, parents = self._extend(position, sentences, old, live, logits, attention, is_fixed)
 
         score, own = self._score(new, sentences, length), _take(best, sentences.index)
         has_ended = new.last == EOS
         must_end = (length >= sentences.most) & (own.score[:, -1:] <= NEVER)
-        is_done = has_ended | must_end & self.chooser.is_satisfied(new.state, sentences.guide)
+        is_done = has_ended | must_end & self.strategy.is_satisfied(new.state, sentences.guide)
         own = _merge(own, new, tf.where(is_done, score, NEVER), length)
         best = _Best(*(tf.tensor_scatter_nd_update(x, sentences.index[:, None], y) for x, y in zip(best, own)))
 
@@ -174,7 +174,7 @@ class BeamSearch:
         goes_on = ~(has_ended if self.n_best == 1 else is_done) & (position < sentences.most) & (new.log_prob > NEVER)
         stopped = tf.reduce_max(tf.where(~has_ended & (position >= sentences.most), score, NEVER), 1)
         stopped_score = tf.tensor_scatter_nd_max(stopped_score, sentences.index[:, None], stopped)
-        if self.chooser.prunes:
+        if self.strategy.prunes:
             spread = self.settings.beam_spread
             goes_on &= (score >= own.score[:, -1:] - spread) & (new.log_prob >= own.log_prob[:, -1:] - spread)
         new = new._replace(log_prob=tf.where(goes_on, new.log_prob, NEVER))
@@ -194,7 +194,7 @@ class BeamSearch:
         position: tf.Tensor,
         sentences: _Sentences,
         old: _Hypotheses,
-        live: Live,
+        live: LiveHypotheses,
         logits: tf.Tensor,
         attention: tf.Tensor,
         is_fixed: bool,
@@ -206,7 +206,7 @@ class BeamSearch:
         prediction = Prediction(logits, live, None if forced is None else forced == ABSENT)
         prediction.bar(self.blank, ~old.shows_text & (length >= sentences.most))
         may_end = old.shows_text & (length >= sentences.least)
-        ids, is_void = self.chooser.propose(prediction, may_end, old.state, guide, position)
+        ids, is_void = self.strategy.propose(prediction, may_end, old.state, guide, position)
         width = tf.shape(ids)[2]
         if forced is not None:
             is_forced = (forced != ABSENT)[:, :, None]
@@ -217,8 +217,8 @@ class BeamSearch:
 
         log_probs = prediction.log_probs(ids)
         totals = tf.where(is_void, NEVER, old.log_prob[:, :, None] + log_probs)
-        totals, ids, log_probs = (tf.reshape(x, [-1, self.chooser.beam * width]) for x in (totals, ids, log_probs))
-        chosen, state = self.chooser.select(totals, ids, old.state, guide)
+        totals, ids, log_probs = (tf.reshape(x, [-1, self.strategy.beam * width]) for x in (totals, ids, log_probs))
+        chosen, state = self.strategy.select(totals, ids, old.state, guide)
         totals, ids, log_probs = _take((totals, ids, log_probs), chosen, batch_dims=1)
         parents = chosen // width
         trail, shows_text, coverage, attention = _take(
@@ -278,7 +278,7 @@ def _one_to_a_row(ids: tf.Tensor, lengths: tf.Tensor, is_fixed: bool) -> list[Si
     """A side for each field. With fixed shapes the empty cells are tokens too, which nothing reads."""
     width = tf.shape(ids)[1]
     is_real = tf.sequence_mask(lengths, width)
-    rows, cells = Live.all(is_real) if is_fixed else Live.of(is_real)
+    rows, cells = LiveHypotheses.all(is_real) if is_fixed else LiveHypotheses.of(is_real)
     columns = [tf.pad(x, [[0, 1]]) for x in (cells % width, cells // width + 1, 0 * cells, cells)]
     tokens = tf.pad(tf.gather(tf.reshape(ids, [-1, ids.shape[2]]), cells), [[0, 1], [0, 0]])
     if not is_fixed:  # The last token is the one for padding, so its copies are padding too.

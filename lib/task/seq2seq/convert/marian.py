@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from ...console import log
-from ...data.voc import BOS, EOS, MarianVoc
-from ...errors import UsageError, missing_extra
-from ...files import read_small
-from ...train.checkpoints import Arrays
-from ..kinds import model_kind
-from ..spec import Spec
+from ....console import log
+from ....data.voc import BOS, EOS, MarianVoc
+from ....errors import UsageError, missing_extra
+from ....files import read_small
+from ....settings.sources import require
+from ....train.checkpoints import Arrays
+from ..spec import TranslationSpec
+from .settings import Importer, ImportSettings
 from .tensor_files import read_tensors
 
 # What `train --init-from` inherits: a trained model needs a far lower rate than a new one.
-FINE_TUNING = {"learning_rate": 5e-5, "batch_maker": "packed", "batch_len": 2000, "patience": 5}
+_FINE_TUNING = {"learning_rate": 5e-5, "batch_maker": "packed", "batch_len": 2000, "patience": 5}
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _MAX_FILE_BYTES = 64 << 20
 _ACTIVATIONS = {"swish": "swish", "silu": "swish", "relu": "conv_relu", "gelu": "gelu"}
@@ -43,8 +44,15 @@ _SHARED_TABLE = "model.shared.weight"
 _UNSUPPORTED_BANS = ("begin_suppress_tokens", "sequence_bias")
 
 
-def read_marian(name: str, hp_changes: dict[str, Any], typical_length: int) -> tuple[Spec, Arrays]:
-    """`name` is a folder, or else a model on the Hugging Face Hub."""
+def _check(settings: ImportSettings) -> None:
+    require(settings, "folder", "weights")
+    if settings.ivoc or settings.ovoc:
+        raise UsageError("a Marian model brings its own vocabularies; remove --ivoc and --ovoc")
+
+
+def _read(settings: ImportSettings) -> tuple[TranslationSpec, Arrays]:
+    """Reads the model that --weights names, which is a folder or else a model on the Hugging Face Hub."""
+    name = settings.weights
     folder = Path(name) if Path(name).is_dir() else _download(name)
     config = _read_json(folder / "config.json")
     if config.get("model_type") != "marian":
@@ -61,9 +69,9 @@ def read_marian(name: str, hp_changes: dict[str, Any], typical_length: int) -> t
         hp["ban_bos"] |= _bans_start(generation, folder / "generation_config.json", target)
     except (KeyError, TypeError, RuntimeError) as error:
         raise UsageError(f"{name} is not a whole Marian model ({type(error).__name__}: {error})") from None
-    return model_kind("transformer").make(
-        hp | hp_changes, {"source": source, "target": target}, typical_length
-    ), weights
+    vocs = {"source": source, "target": target}
+    spec = TranslationSpec.create("transformer", hp | settings.hp, vocs, typical_length=settings.typical_length)
+    return spec, weights
 
 
 def _download(name: str) -> Path:
@@ -201,3 +209,6 @@ def _hp(config: dict[str, Any], generation: dict[str, Any], weights: Arrays) -> 
         "beam_size": generation.get("num_beams") or config.get("num_beams") or 4,
         "len_norm": "length",
     }
+
+
+IMPORTER = Importer(_check, _read, _FINE_TUNING)

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ...data.ragged import Array
-from ...data.voc import EOS, UNK
-from ...layers import kernels
-from ...layers.attention import Live
-from .hp import Variety
+from ....data.ragged import Array
+from ....data.voc import EOS, UNK
+from ....layers import kernels
+from ....layers.attention import LiveHypotheses
+from ..hp import SamplingSettings
 
 NEVER = -1e30
 ABSENT = -1  # Pads prefixes and terms.
@@ -29,7 +29,7 @@ class Guide(NamedTuple):
 class Prediction:
     """What the model expects after each live hypothesis. Arguments and results are [sentences, beam, ...]."""
 
-    def __init__(self, logits: tf.Tensor, live: Live, is_free: tf.Tensor | None) -> None:
+    def __init__(self, logits: tf.Tensor, live: LiveHypotheses, is_free: tf.Tensor | None) -> None:
         """Nothing is barred for a sentence that is not yet free of its prefix."""
         self.logits, self.live, self.is_free, self.size = logits, live, is_free, logits.shape[1]
         self._log_total = tf.gather(kernels.log_sum_exp(logits), live.rows)
@@ -49,7 +49,7 @@ class Prediction:
         return tf.gather(tf.reshape(self.logits, [-1]), places) - self._log_total
 
 
-class Likeliest:
+class BeamStrategy:
     """Beam search. The `state` of a hypothesis is for the choosers that need one."""
 
     def __init__(self, beam: int) -> None:
@@ -73,16 +73,16 @@ class Likeliest:
         return True
 
 
-class Sampled(Likeliest):
+class SamplingStrategy(BeamStrategy):
     """Each hypothesis is a sample of its own. Its draws depend on the sentence's key, not on the batch."""
 
-    def __init__(self, variety: Variety) -> None:
-        self.variety, self.beam, self.starts, self.prunes = variety, variety.n_best, variety.n_best, False
+    def __init__(self, sampling: SamplingSettings) -> None:
+        self.sampling, self.beam, self.starts, self.prunes = sampling, sampling.n_best, sampling.n_best, False
 
     def propose(
         self, prediction: Prediction, may_end: tf.Tensor, state: Any, guide: Any, position: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        v, size = self.variety, prediction.size
+        v, size = self.sampling, prediction.size
         prediction.bar(np.arange(size) == EOS, ~may_end)
         logits, order = prediction.logits, None
         if v.top_k or v.top_p < 1:
@@ -106,7 +106,7 @@ class _Progress(NamedTuple):
     has_just_matched: Any  # [sentences, beam]: its last token completed a term.
 
 
-class WithTerms(Likeliest):
+class GlossaryStrategy(BeamStrategy):
     """Beam search in which a translation may end only once it holds all its terms.
 
     Hypotheses fall into banks by how many of the terms' tokens they have, and the banks take turns to fill

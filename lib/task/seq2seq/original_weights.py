@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from ...train.checkpoints import Arrays
-from .hp import Hp
+from .hp import TranslationHp
 
 _RENAMES = (
     (r"^mod/|:0$", ""),
@@ -31,7 +31,7 @@ def is_original(arrays: Arrays) -> bool:
     return any(name.endswith(":0") for name in arrays)
 
 
-def convert(arrays: Arrays, hp: Hp) -> Arrays:
+def convert(arrays: Arrays, hp: TranslationHp) -> Arrays:
     """A name that has no counterpart passes through, to be reported as a misfit."""
     weights: Arrays = {}
     for name, array in arrays.items():

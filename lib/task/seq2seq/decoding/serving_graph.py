@@ -1,18 +1,18 @@
-"""The model and its search as a SavedModel: ids in, ids out."""
+"""The model and its search as the graph that a SavedModel serves: ids in, ids out."""
 
-from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 
-from ...data.voc import EOS
-from ..loading import Trained
-from .models.tags import TagFinder
-from .search import BeamSearch
-from .spec import ModelSpec
+from ....data.voc import EOS
+from ..decoding.search import BeamSearch
+from ..models.tags import TagFinder
+from ..models.transformer import Transformer
+from ..spec import TranslationSpec
 
 
-def save(trained: Trained[ModelSpec], folder: Path, precision: str) -> None:
-    model, spec = trained.build(), trained.spec
+def serving_function(model: Transformer, spec: TranslationSpec, precision: str) -> Any:
+    """Traces the SavedModel's signature, whose inputs and outputs docs/export.md lists."""
     names = ["ids", *(f"factor_{number}" for number, _ in enumerate(spec.factors, 1))]
     search = BeamSearch(model, spec.hp, spec.target.blank, precision, fields=len(names))
     tag_finder = TagFinder(spec)
@@ -32,7 +32,4 @@ def save(trained: Trained[ModelSpec], folder: Path, precision: str) -> None:
         ids, focus = (x[:, : tf.reduce_max(length) + 1] for x in (found.ids, focus))
         return {"ids": ids, "focus": focus, "length": length, "log_prob": found.log_prob, "score": found.score}
 
-    module = tf.Module()
-    module.weights = list(model.weights.values())
-    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    tf.saved_model.save(module, str(folder), {"serving_default": translate.get_concrete_function()}, options)
+    return translate.get_concrete_function()

@@ -6,20 +6,21 @@ from functools import cached_property
 import numpy as np
 import tensorflow as tf
 
-from ...data.packing import power_of_two
-from ...data.ragged import Array
-from ...data.shuffle import scramble
-from ...data.voc import EOS
-from ...distributed.ranks import Ranks
-from ...hardware import Hardware, memory_advice
-from .choosers import ABSENT, Guide, Likeliest, Sampled, WithTerms
+from ....data.packing import power_of_two
+from ....data.ragged import Array
+from ....data.shuffle import scramble
+from ....data.voc import EOS
+from ....distributed.ranks import Ranks
+from ....hardware import Hardware, memory_advice
+from ...loading import BATCH_SIZE
+from ..hp import SamplingSettings
+from ..models.ensemble import Ensemble
+from ..models.transformer import Transformer
+from ..spec import TranslationSpec
 from .glossary import word_parts
-from .hp import BATCH_SIZE, Variety
 from .jobs import Hypothesis, Job, batches_of, in_order
-from .models.ensemble import Ensemble
-from .models.transformer import Transformer
 from .search import BeamSearch
-from .spec import ModelSpec
+from .strategies import ABSENT, BeamStrategy, GlossaryStrategy, Guide, SamplingStrategy
 
 _FEWEST = 16  # Sentences and source tokens in a compiled search.
 _BANK_ROOM = 8  # A search for terms has this many more hypotheses, as they are spread over banks.
@@ -29,25 +30,27 @@ class TensorFlowEngine:
     def __init__(
         self,
         model: Transformer | Ensemble,
-        spec: ModelSpec,
+        spec: TranslationSpec,
         hardware: Hardware,
         ranks: Ranks,
-        variety: Variety | None = None,
+        sampling: SamplingSettings | None = None,
         batch_size: int = BATCH_SIZE,
     ) -> None:
         self.model, self.spec, self.hardware, self.ranks = model, spec, hardware, ranks
-        self.variety, self.batch_size = variety or Variety(), batch_size
-        self._beam = max(spec.hp.beam_size, self.variety.n_best)
-        self._usual = self._search_with(Sampled(self.variety) if self.variety.sample else Likeliest(self._beam))
+        self.sampling, self.batch_size = sampling or SamplingSettings(), batch_size
+        self._beam = max(spec.hp.beam_size, self.sampling.n_best)
+        self._usual = self._search_with(
+            SamplingStrategy(self.sampling) if self.sampling.sample else BeamStrategy(self._beam)
+        )
 
     @cached_property
     def _with_terms(self) -> BeamSearch:
-        return self._search_with(WithTerms(self._beam + _BANK_ROOM, word_parts(self.spec.target)))
+        return self._search_with(GlossaryStrategy(self._beam + _BANK_ROOM, word_parts(self.spec.target)))
 
-    def _search_with(self, chooser: Likeliest) -> BeamSearch:
+    def _search_with(self, strategy: BeamStrategy) -> BeamSearch:
         spec, precision = self.spec, self.hardware.precision
         return BeamSearch(
-            self.model, spec.hp, spec.target.blank, precision, chooser, self.variety.n_best, 1 + len(spec.factors)
+            self.model, spec.hp, spec.target.blank, precision, strategy, self.sampling.n_best, 1 + len(spec.factors)
         )
 
     def search(self, jobs: Sequence[Job]) -> list[list[Hypothesis]]:
@@ -59,7 +62,7 @@ class TensorFlowEngine:
         if not jobs:
             return []
         search = self._with_terms if jobs[0].terms else self._usual
-        is_guided = self.variety.sample or any(job.prefix or job.terms for job in jobs)
+        is_guided = self.sampling.sample or any(job.prefix or job.terms for job in jobs)
         is_compiled = self.hardware.compile == "step" and not is_guided
         traced = search.guided if is_guided else search.function
         function = search.compiled if is_compiled else traced.get_concrete_function()
@@ -83,7 +86,7 @@ class TensorFlowEngine:
                 for at in range(0, len(batch) * count, count)
             ]
 
-        batches = batches_of(jobs, self.batch_size, search.chooser.beam)
+        batches = batches_of(jobs, self.batch_size, search.strategy.beam)
         with memory_advice("the beam size or --batch-size"):
             return in_order(batches, self.ranks.share(run, batches, self.hardware.lanes))
 

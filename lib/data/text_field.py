@@ -21,7 +21,7 @@ def fields_of(token: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Reading:
+class TextField:
     """One side. It takes `field` of the `fields` in each token of a column, and starts with the ids of `tag`."""
 
     column: int
@@ -59,15 +59,15 @@ class Reading:
         return Ragged(ids, offsets(side.lengths + added))
 
 
-def tagged(readings: Sequence[Reading], tag: str) -> list[Reading]:
+def tagged(text_fields: Sequence[TextField], tag: str) -> list[TextField]:
     """The same readings, with `tag` before the text of the first column. Its factors are unknown."""
 
-    def with_tag(reading: Reading) -> Reading:
-        ids = reading.voc.encode([tidy(tag)]).ids[:-1].tolist()
-        if reading.field:
+    def with_tag(text_field: TextField) -> TextField:
+        ids = text_field.voc.encode([tidy(tag)]).ids[:-1].tolist()
+        if text_field.field:
             ids = [UNK] * len(ids)
         elif UNK in ids:
             raise UsageError(f"the source vocabulary lacks the tag {tag!r}; give nmt mkvoc --tag {tag!r}")
-        return replace(reading, tag=tuple(ids))
+        return replace(text_field, tag=tuple(ids))
 
-    return [reading if reading.column or not tag else with_tag(reading) for reading in readings]
+    return [text_field if text_field.column or not tag else with_tag(text_field) for text_field in text_fields]

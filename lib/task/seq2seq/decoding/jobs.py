@@ -6,11 +6,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ...data.batching import by_size
-from ...data.ragged import Array
+from ....data.batching import by_size
+from ....data.ragged import Array
+from ...loading import TOKENS_PER_SENTENCE
 
-TOKENS_PER_SENTENCE = 32  # A batch of longer sentences has fewer of them.
-_MAX_HYPOTHESES = 4096  # So has a batch with a very wide beam.
+_MAX_HYPOTHESES = 4096  # A batch with a very wide beam has fewer sentences.
 
 
 @dataclass

@@ -9,8 +9,8 @@ import numpy as np
 from ....data.ragged import Array
 from ....data.voc import BOS, EOS, SPECIALS, UNK
 from ....errors import UsageError, missing_extra
-from ...loading import Trained
-from ..spec import ModelSpec
+from ...loading import LoadedWeights
+from ..spec import TranslationSpec
 
 _SPECIALS = ("<s>", "</s>", "<unk>")
 _ACTIVATIONS = {"conv_relu": "RELU", "swiglu": "SWISH", "swish": "SWISH", "gelu": "GELU"}
@@ -18,7 +18,7 @@ _MIN_POSITIONS = 2048
 _BANNED_BIAS = -3e4  # It leaves a token no probability, and is finite in float16 too.
 
 
-def check_convertible(spec: ModelSpec) -> None:
+def check_convertible(spec: TranslationSpec) -> None:
     hp, steps = spec.hp, spec.hp.res_steps.replace("d", "")
     obstacles = {
         f"it has no {spec.kind}": spec.kind != "transformer",
@@ -35,30 +35,30 @@ def check_convertible(spec: ModelSpec) -> None:
         raise missing_extra("CTranslate2", "ctranslate2")
 
 
-def token_names(spec: ModelSpec) -> list[list[str]]:
+def token_names(spec: TranslationSpec) -> list[list[str]]:
     """For each side. CTranslate2 knows tokens by their text, so a special one that a word also spells gets a space."""
     source, target = (voc.tokens[len(SPECIALS) :] for voc in (spec.source, spec.target))
     specials = [name + " " * (name in source or name in target) for name in _SPECIALS]
     return [specials + source, specials + target]
 
 
-def positions(trained: Trained[ModelSpec]) -> int:
+def positions(loaded: LoadedWeights[TranslationSpec]) -> int:
     """The longest source or translation that the converted model takes."""
-    longest_source = 2 * trained.spec.typical_length + 1  # Longer lines are cut into pieces.
-    longest_translation = trained.spec.hp.length_limits(longest_source)[1]
+    longest_source = 2 * loaded.spec.typical_length + 1  # Longer lines are cut into pieces.
+    longest_translation = loaded.spec.hp.length_limits(longest_source)[1]
     return max(_MIN_POSITIONS, 2 * longest_source + 6, longest_translation)
 
 
-def convert(trained: Trained[ModelSpec], folder: Path, int8: bool) -> None:
-    hp = trained.spec.hp
-    check_convertible(trained.spec)
+def write_model(loaded: LoadedWeights[TranslationSpec], folder: Path, int8: bool) -> None:
+    hp = loaded.spec.hp
+    check_convertible(loaded.spec)
     from ctranslate2 import specs
 
     try:
-        model = specs.TransformerSpec(*(_Stack(trained, side, specs).spec for side in ("encoder", "decoder")))
+        model = specs.TransformerSpec(*(_Stack(loaded, side, specs).spec for side in ("encoder", "decoder")))
     except KeyError as error:
-        raise UsageError(f"{trained.path} does not fit: {error.args[0]} is missing") from None
-    source, target = token_names(trained.spec)
+        raise UsageError(f"{loaded.path} does not fit: {error.args[0]} is missing") from None
+    source, target = token_names(loaded.spec)
     model.register_source_vocabulary(source)
     model.register_target_vocabulary(target)
     config = model.config
@@ -73,10 +73,10 @@ def convert(trained: Trained[ModelSpec], folder: Path, int8: bool) -> None:
 class _Stack:
     """Fills the specification of the encoder or the decoder."""
 
-    def __init__(self, trained: Trained[ModelSpec], side: str, specs: Any) -> None:
-        self.hp = hp = trained.spec.hp
-        self.weights, self.side, self.is_decoder = trained.weights, side, side == "decoder"
-        self.size = len(trained.spec.target if self.is_decoder else trained.spec.source)
+    def __init__(self, loaded: LoadedWeights[TranslationSpec], side: str, specs: Any) -> None:
+        self.hp = hp = loaded.spec.hp
+        self.weights, self.side, self.is_decoder = loaded.weights, side, side == "decoder"
+        self.size = len(loaded.spec.target if self.is_decoder else loaded.spec.source)
         depth = hp.num_layers_dec if self.is_decoder else hp.num_layers_enc
         options = {
             "pre_norm": hp.res_steps.replace("d", "") == "nla",
@@ -99,15 +99,15 @@ class _Stack:
             vars(spec)["layer_norm"] = specs.common_spec.LayerNormSpec()
             self._fill_norm(spec.layer_norm, side)
         vars(spec)["position_encodings"] = specs.transformer_spec.PositionEncoderSpec()
-        spec.position_encodings.encodings = self._waves(positions(trained))
+        spec.position_encodings.encodings = self._sinusoids(positions(loaded))
         self._fill_tables()
 
-    def _waves(self, count: int) -> Array:
+    def _sinusoids(self, count: int) -> Array:
         angles = np.arange(count, dtype=np.float32)[:, None] * self.hp.frequencies.astype(np.float32)
-        waves = np.concatenate([np.sin(angles), np.cos(angles)], 1)
+        sinusoids = np.concatenate([np.sin(angles), np.cos(angles)], 1)
         if self.hp.inp_emb_bias and not self.is_decoder:
-            waves += self._widened(self.weights["encoder/embedding/bias"])
-        return waves
+            sinusoids += self._widened(self.weights["encoder/embedding/bias"])
+        return sinusoids
 
     def _widened(self, x: Array) -> Array:
         return x if self.hp.emb_size == self.hp.hid_size else x @ self.weights[f"{self.side}/widen/kernel"]

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ...data.ragged import Array
-from ...data.text import read_blocks, tidy, tidy_lines
-from ...data.voc import UNK, Voc
-from ...errors import UsageError
+from ....data.ragged import Array
+from ....data.text import read_blocks, tidy, tidy_lines
+from ....data.voc import UNK, Voc
+from ....errors import UsageError
 
 MAX_TERM_CHARS = 200
 _DELIMITERS = {"\t": "tab", ",": "comma", ";": "semicolon"}

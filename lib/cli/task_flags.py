@@ -1,0 +1,29 @@
+"""The flags of a command that works with the models of several tasks, each of which has its own."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..distributed.ranks import Ranks
+from ..errors import UsageError
+from ..settings import schema
+from ..settings.sources import parse_flags, require
+from ..task.base import Task
+from ..task.loading import WeightsChoice
+from ..task.registry import TASKS, task_of_folder
+from ..train.folder import RunFolder
+
+
+def parse_task_flags(
+    flags_of: Callable[[Task[Any]], Sequence[type]], argv: list[str], command: str, about: str | None, ranks: Ranks
+) -> tuple[Task[Any], dict[str, Any]]:
+    """Returns the task of --folder and the given flags, which must be in the records that `flags_of` gives for it."""
+    all_flags = schema.union([record for task in TASKS for record in flags_of(task)])
+    given = parse_flags(all_flags, argv, command, about)
+    choice = WeightsChoice(given.get("folder", ""))
+    require(choice, "folder")
+    task = ranks.on_master(lambda: task_of_folder(RunFolder(choice.folder)))
+    accepted = schema.fields(schema.union(flags_of(task)))
+    for name in given:
+        if name not in accepted:
+            raise UsageError(f"{choice.folder} holds {task.spec_type.DESCRIPTION}; remove --{schema.dashed(name)}")
+    return task, given

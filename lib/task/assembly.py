@@ -1,0 +1,205 @@
+"""Puts a run together from its plan: the networks, the step, the tickers and the flow of batches.
+
+This imports TensorFlow, so `training.py` imports it only after `hardware.start`.
+"""
+
+import inspect
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from ..console import log
+from ..data.batching import MAKERS
+from ..data.packing import FewShapes, Side, TightShapes, lay_out
+from ..data.ragged import Batch
+from ..data.stream import CostBufferIterator
+from ..distributed.dealing import RoundRobinIterator
+from ..distributed.ranks import Ranks
+from ..distributed.reducers import choose_reducer
+from ..errors import UsageError
+from ..hardware import Hardware, memory_advice
+from ..plugins import is_users_class, user_class
+from ..settings import schema
+from ..settings.training import Settings
+from ..train.checkpoints import Snapshot
+from ..train.folder import RunFolder
+from ..train.loop import loop
+from ..train.optimizers import Optimizer
+from ..train.resume import resume, start_from
+from ..train.run import Ending, Run
+from ..train.schedule import Schedule
+from ..train.step import Step
+from ..train.tickers import stoppers
+from ..train.tickers.base import Ticker
+from ..train.tickers.decay import DecayLearningRate
+from ..train.tickers.dev import DevLossTicker, FinalTest
+from ..train.tickers.progress import Profiler, Progress, TimeTicker
+from ..train.tickers.saveload import AverageCheckpoints, BestWeights, SaveLoad
+from ..train.tickers.summary import Summary, WandbTicker
+from .base import Evaluators
+from .model_set import ModelSet
+from .plan import Plan
+from .problem import DefaultProblem, ProblemPart, on_device
+from .registry import task_of_run
+
+_MIN_LANE_TOKENS = 128
+
+
+def assemble_run(
+    settings: Settings,
+    models: ModelSet[Any],
+    plan: Plan,
+    hardware: Hardware,
+    ranks: Ranks,
+    folder: RunFolder,
+    started: float,
+) -> Run:
+    """Returns the run, restored to the plan's origin. The launch `started` at that time on the monotonic clock."""
+    task = task_of_run(vars(settings))
+    devices = {model.name: hardware.place(model.options.device) for model in models.models}
+    if any(devices.values()) and hardware.compile == "step":  # XLA compiles a function for one device.
+        hardware = replace(hardware, compile="off")
+    user_tickers = _build_user_tickers(settings)
+    with memory_advice("hid_size, ff_size or the number of layers"):
+        problem = _build_problem(settings, models, devices)
+        step = _build_step(settings, problem, hardware, ranks, folder)
+    schedule = Schedule(settings, models.first.spec.hp.hid_size)
+    run = Run(settings, ranks, folder, step, schedule, plan.corpus, plan.history, user_tickers=user_tickers)
+    networks = {name: part.model for name, part in problem.parts.items()}
+    evaluators = task.evaluators(models, networks, plan.dev_sets, settings, hardware, ranks)
+    run.tickers = list(_tickers_in_order(run, plan, evaluators, started))
+    if isinstance(plan.origin, Snapshot):
+        resume(run, plan.origin)
+    elif plan.origin:
+        start_from(run, plan.origin)
+    plan.origin = None  # It is as large as the model and its optimizer.
+    return run
+
+
+def reason_to_stay_finished(run: Run) -> str | None:
+    """Returns why a run that was just restored will make no further update, if that is so."""
+    for ticker in run.tickers:
+        if isinstance(ticker, stoppers.Stopper) and ticker.is_final and (reason := ticker.reason(run)):
+            return reason
+    return None
+
+
+def train_run(run: Run, stream: CostBufferIterator | None) -> Ending:
+    """Deals the batches of rank 0's `stream` to the ranks, and runs the loop on them."""
+    settings = run.settings
+    hardware = run.step.hardware
+    has_budget = MAKERS[settings.batch_maker].has_budget
+    shapes = TightShapes()
+    if hardware.compile == "step":
+        shapes = FewShapes(settings.batch_len if has_budget else 0)
+    batches_per_update = settings.batches_per_update(run.history.ranks)
+    arrange = partial(_lay_out_for_lanes, shapes, hardware.lanes)
+    updates = RoundRobinIterator(run.ranks, stream, run.position, batches_per_update, arrange, run.step.problem.targets)
+    with memory_advice(f"--batch-{'len' if has_budget else 'size'}, and raise --update-batches to match"):
+        ending = loop(run, updates)
+    if settings.tfdbg:
+        tf.debugging.experimental.disable_dump_debug_info()
+    return ending
+
+
+def _build_problem(settings: Settings, models: ModelSet[Any], devices: dict[str, str]) -> DefaultProblem:
+    task = task_of_run(vars(settings))
+    problem_class = DefaultProblem
+    if is_users_class(settings.problem):
+        problem_class = user_class(settings.problem, DefaultProblem, "Problem")
+    parts = {}
+    for model in models.models:
+        with on_device(devices[model.name]):
+            network = task.build(model.spec, settings.seed, model.prefix)
+        sides = task.model_sides(models.text_sides(model))
+        parts[model.name] = ProblemPart(network, sides, len(model.spec.vocs["source"]), devices[model.name])
+    return problem_class(parts, settings.problem_options)
+
+
+def _build_step(
+    settings: Settings, problem: DefaultProblem, hardware: Hardware, ranks: Ranks, folder: RunFolder
+) -> Step:
+    if settings.tfdbg and ranks.is_master:
+        tf.debugging.experimental.enable_dump_debug_info(str(folder.path / "summary"), "CURT_HEALTH")
+    has_gpu = ranks.allgather(hardware.is_gpu)
+    if any(has_gpu) and not all(has_gpu):
+        raise UsageError(f"rank {has_gpu.index(False)} has no usable GPU, but others do; see mpirun nmt doctor")
+    optimizer = Optimizer(settings.optimizer, settings.optimizer_options, problem.weights)
+    reducer = choose_reducer(settings, ranks)
+    if hardware.is_gpu and ranks.size > 1 and not reducer.has_nccl:
+        log.warning("Gradients go through the host's memory, which is slow; run make horovod HOROVOD=nccl")
+    size = sum(weight.shape.num_elements() for weight in problem.weights.values())
+    log.info("%s weights on %s; %d rank(s) through %s", f"{size:,}", hardware, ranks.size, reducer.name)
+    return Step(problem, optimizer, hardware, reducer, averages=bool(settings.moving_average))
+
+
+def _build_user_tickers(settings: Settings) -> dict[str, Ticker]:
+    """Builds the tickers that the settings name, and returns them by the names of their states in a checkpoint.
+
+    A state is named for its class, so that the class's file may move. Only classes of one name are told apart by that.
+    """
+    tickers = {}
+    for name, given in settings.tickers.items():
+        ticker_class = user_class(name, Ticker, "Ticker")
+        arguments = given or {}
+        try:
+            inspect.signature(ticker_class).bind(**arguments)
+        except TypeError as error:
+            raise UsageError(f"tickers: {name}: {error}") from None
+        tickers[name] = ticker_class(**arguments)
+    uses = Counter(ticker.key for ticker in tickers.values())
+    return {f"user: {name if uses[ticker.key] > 1 else ticker.key}": ticker for name, ticker in tickers.items()}
+
+
+def _tickers_in_order(run: Run, plan: Plan, evaluators: Evaluators, started: float) -> Iterator[Ticker]:
+    """Yields the run's tickers in the order in which each hook is called on them.
+
+    A checkpoint may be taken just before a dev run. So the tickers after those must also look when a run starts.
+    """
+    settings = run.settings
+    is_master = run.ranks.is_master
+    yield stoppers.SignalStopper()
+    yield stoppers.DivergenceGuard(limit=30 if run.step.hardware.precision == "float16" else 8)
+    if is_master:
+        yield from _reporting_tickers(settings, plan)
+    if is_master and plan.best_metric:
+        yield BestWeights(plan.best_metric, settings.keep_best)
+    if settings.decay_after_batches and plan.decay_metric:
+        rolls_back = not settings.rollback_off
+        yield DecayLearningRate(plan.decay_metric, settings.decay_after_batches, settings.decay_factor, rolls_back)
+    if every := settings.avg_checkpoint_every:
+        yield AverageCheckpoints(settings.checkpoint_every_steps, every, settings.avg_last_checkpoints or every)
+    yield from run.user_tickers.values()
+    if plan.dev_sets:
+        yield DevLossTicker(evaluators.loss, plan.dev_sets, settings.score_dev_every, settings.score_dev_initial)
+    yield from evaluators.tickers
+    yield stoppers.GlobalStepStopper()
+    yield stoppers.LearningRateStopper(settings.learning_rate_stop_value, settings.decay_min_steps)
+    if settings.patience and plan.best_metric:
+        yield stoppers.PatienceStopper(plan.best_metric, settings.patience)
+    if settings.time_limit_minutes:
+        yield stoppers.TimeLimitStopper(started + 60 * settings.time_limit_minutes)
+    if is_master:
+        yield SaveLoad(settings)
+    if plan.test_sets:
+        yield FinalTest([evaluators.loss, *evaluators.other_measures], plan.test_sets)
+
+
+def _reporting_tickers(settings: Settings, plan: Plan) -> Iterator[Ticker]:
+    yield Progress(plan.best_metric.tag if plan.best_metric else "")
+    yield TimeTicker(settings.time_every_steps)
+    yield Summary(settings.params_summary_every_steps)
+    if settings.wandb_project:
+        yield WandbTicker(settings.wandb_project, schema.dump(settings))
+    if settings.profile:
+        yield Profiler(settings.profile_level)
+
+
+def _lay_out_for_lanes(shapes: TightShapes, lanes: int, batch: Batch) -> list[tuple[Side, ...]]:
+    """Splits a batch between the lanes, which compute their gradients side by side, and lays each share out."""
+    busy_lanes = min(lanes, len(batch.sides[-1].ids) // _MIN_LANE_TOKENS or 1)
+    return [lay_out(lane_batch, shapes) for lane_batch in batch.split(busy_lanes)]

@@ -1,0 +1,23 @@
+"""What rank 0 settles about a launch before TensorFlow is loaded."""
+
+from dataclasses import dataclass, field
+
+from ..train.checkpoints import Snapshot, Start
+from ..train.evalset import EvalSet
+from ..train.history import Change, History
+from ..train.tickers.base import Metric
+
+
+@dataclass
+class Plan:
+    """Every rank gets a copy of the plan, so only rank 0 reads files."""
+
+    corpus: str  # The training text's line count and checksum.
+    dev_sets: list[EvalSet]
+    test_sets: list[EvalSet]
+    best_metric: Metric | None = None  # Both metrics are None in a run without a dev set.
+    decay_metric: Metric | None = None
+    origin: Snapshot | Start | None = None  # The checkpoint to resume, or else another run's weights to start from.
+    history: History = field(default_factory=History)
+    goes_back_to: int | None = None  # The checkpoints after this step are to be set aside.
+    changes_that_need_training: list[Change] = field(default_factory=list)
