@@ -50,7 +50,8 @@ def random_sentences(rng, count, longest):
     [("transformer", "bfloat16", False), ("pointer_generator", "float32", False), ("transformer", "float32", True)],
 )
 def test_a_search_runs_few_shapes(shapes, kind, precision, sample):
-    spec = spec_of(HP | {"max_len": 6}, SIZE, kind=kind)
+    """In float32 only products with a bias matter, and in bfloat16 all do."""
+    spec = spec_of(HP | {"max_len": 6, "dense_bias": precision == "float32"}, SIZE, kind=kind)
     hardware = Hardware("", precision, "off", 1)
     engine = TensorFlowEngine(build(spec), spec, hardware, Ranks(), SamplingSettings(sample=sample, n_best=4))
     rng = np.random.default_rng(0)

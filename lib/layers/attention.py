@@ -11,7 +11,6 @@ from ..data.packing import Side
 from . import kernels
 from .basic import Dense, Dropout, sinusoids
 from .mode import Mode
-from .padding import pad_to_bucket
 from .weights import Scope
 
 
@@ -132,10 +131,6 @@ class LiveHypotheses(NamedTuple):
     def all(like: tf.Tensor) -> "LiveHypotheses":
         cells = tf.range(tf.size(like))
         return LiveHypotheses(tf.reshape(cells, tf.shape(like)), cells)
-
-    def padded(self) -> "LiveHypotheses":
-        """Adds spare rows up to a bucket's size. They repeat the last row, and no hypothesis points at them."""
-        return LiveHypotheses(self.rows, pad_to_bucket(self.cells))
 
     def pick(self, values: tf.Tensor) -> tf.Tensor:
         """[sentences, hypotheses] as [rows]."""

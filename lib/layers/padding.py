@@ -1,10 +1,18 @@
 """Spare rows, which keep the shapes of a search's matrix products few."""
 
+from collections.abc import Iterable
+
 import tensorflow as tf
 
 from ..data.packing import bucket_size
 
 _BUCKETS = sorted({bucket_size(count << shift) for count in range(9) for shift in range(28)})
+
+
+def needs_buckets(weight_names: Iterable[str], precision: str) -> bool:
+    """Returns whether oneDNN would keep code for each shape. It keeps none for a float32 product without a bias."""
+    has_bias = any(name.endswith("/bias") and not name.endswith("norm/bias") for name in weight_names)
+    return has_bias or precision != "float32"
 
 
 def pad_to_bucket(values: tf.Tensor) -> tf.Tensor:

@@ -3,7 +3,7 @@
 Each step keeps the extensions that a chooser selects. One that ends in EOS may join the sentence's best
 translations, and hypotheses that trail those by `beam_spread` are dropped. A dropped hypothesis costs
 nothing further, and a sentence leaves the batch when it has none. The encoder's tokens and the decoder's rows
-are padded to the size of a bucket, because memory would grow with each new shape of a matrix product.
+are padded to the size of a bucket, where memory would grow with each new shape of a matrix product.
 
 The compiled form, for GPUs, keeps every shape fixed instead: dropped hypotheses and finished sentences idle.
 """
@@ -18,7 +18,7 @@ from ....data.ragged import Array
 from ....data.voc import EOS, UNK
 from ....layers.attention import LiveHypotheses
 from ....layers.mode import Mode
-from ....layers.padding import pad_to_bucket
+from ....layers.padding import needs_buckets, pad_to_bucket
 from ..hp import SearchSettings
 from ..models.ensemble import Ensemble
 from ..models.transformer import Transformer
@@ -87,6 +87,7 @@ class BeamSearch:
         """
         self.model, self.settings, self.blank, self.precision = model, settings, blank, precision
         self.strategy, self.n_best = strategy or BeamStrategy(settings.beam_size), n_best
+        self._is_padded = needs_buckets(model.weights, precision)
         plain = [tf.TensorSpec([None, None, fields], tf.int32), tf.TensorSpec([None, 2], tf.int32)]
         guide = Guide(*(tf.TensorSpec([None] * rank, tf.int32) for rank in (1, 2, 3)))
         self.function, self.guided = (
@@ -103,8 +104,9 @@ class BeamSearch:
             room = 1 + self.settings.length_limits(source.shape[1])[1]
             cache, past = self.model.start(_one_to_a_row(source, lengths, True), beam, mode, room - 1)
         else:
-            cache, past = self.model.start(_one_to_a_row(source, lengths, False), starts, mode)
-            past = _take(past, pad_to_bucket(tf.range(count * starts)))
+            sources = _one_to_a_row(source, lengths, False, self._is_padded)
+            cache, past = self.model.start(sources, starts, mode)
+            past = _take(past, self._with_spare_rows(tf.range(count * starts)))
         is_tag, is_text, is_real = (
             tf.sequence_mask(n[:, None], width, tf.float32) for n in (firsts, lengths - 1, lengths)
         )
@@ -139,6 +141,10 @@ class BeamSearch:
         is_cut = lacks_eos | tf.reshape(stopped_score[:, None] > best.score, [-1])
         return SearchResult(ids, focus, tf.bitcast(bits, tf.float32), length, log_prob, score, is_cut)
 
+    def _with_spare_rows(self, rows: tf.Tensor) -> tf.Tensor:
+        """Spare rows repeat the last one. No hypothesis points at them, so nothing reads their results."""
+        return pad_to_bucket(rows) if self._is_padded else rows
+
     def _limits(self, lengths: tf.Tensor, guide: Any) -> tuple[tf.Tensor, tf.Tensor]:
         least, most = self.settings.length_limits(lengths)
         if guide:  # Room for the prefix, and for a false start on every term.
@@ -159,7 +165,11 @@ class BeamSearch:
     ) -> Any:
         """Extends every hypothesis by a token. `stopped_score` [sentences] is the best that the limit has stopped."""
         length = position + 1
-        live = LiveHypotheses.all(old.last) if is_fixed else LiveHypotheses.of(old.log_prob > NEVER).padded()
+        if is_fixed:
+            live = LiveHypotheses.all(old.last)
+        else:
+            live = LiveHypotheses.of(old.log_prob > NEVER)
+            live = live._replace(cells=self._with_spare_rows(live.cells))
         logits, past, attention = self.model.step(old.last, position, sentences.cache, past, live, mode)
         new, parents = self._extend(position, sentences, old, live, logits, attention, is_fixed)
 
@@ -182,7 +192,7 @@ class BeamSearch:
         if is_fixed:
             past = tf.nest.map_structure(lambda x: x[:, :, 1:], past)
             return length, sentences, new, _take(past, tf.reshape(rows, [-1])), best, stopped_score
-        past = _take(past, pad_to_bucket(tf.gather_nd(rows, tf.where(goes_on))))
+        past = _take(past, self._with_spare_rows(tf.gather_nd(rows, tf.where(goes_on))))
 
         # Moving the sources' memories costs more than a few idle sentences do.
         staying, both = tf.reshape(tf.where(tf.reduce_any(goes_on, 1)), [-1]), (sentences, new)
@@ -274,14 +284,14 @@ def _free(tensors: Any, *axes: int) -> Any:
     return tf.nest.map_structure(shape, tensors)
 
 
-def _one_to_a_row(ids: tf.Tensor, lengths: tf.Tensor, is_fixed: bool) -> list[Side]:
+def _one_to_a_row(ids: tf.Tensor, lengths: tf.Tensor, is_fixed: bool, is_padded: bool = False) -> list[Side]:
     """A side for each field. With fixed shapes the empty cells are tokens too, which nothing reads."""
     width = tf.shape(ids)[1]
     is_real = tf.sequence_mask(lengths, width)
     rows, cells = LiveHypotheses.all(is_real) if is_fixed else LiveHypotheses.of(is_real)
     columns = [tf.pad(x, [[0, 1]]) for x in (cells % width, cells // width + 1, 0 * cells, cells)]
     tokens = tf.pad(tf.gather(tf.reshape(ids, [-1, ids.shape[2]]), cells), [[0, 1], [0, 0]])
-    if not is_fixed:  # The last token is the one for padding, so its copies are padding too.
+    if is_padded:  # The last token is the one for padding, so its copies are padding too.
         tokens, columns = _take((tokens, columns), pad_to_bucket(tf.range(tf.size(cells) + 1)))
     grid = tf.where(is_real, rows, tf.size(cells))
     return [Side._make([field, *columns, grid]) for field in tf.unstack(tokens, axis=1)]
