@@ -50,7 +50,7 @@ def _run_file(path: str) -> ModuleType:
 
 @cache
 def _run_source(path: str, source: bytes) -> ModuleType:
-    """Once for each content, so that a model and a problem from one file share its classes."""
+    """Runs a file once for each content, so that a model and a problem from one file share its classes."""
     spec = importlib.util.spec_from_file_location(f"_user_{Path(path).stem}", path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

@@ -1,0 +1,1 @@
+"""Turns settings into a run, and holds one folder for each task."""

@@ -13,13 +13,15 @@ from ..train.folder import RunFolder
 
 @dataclass(frozen=True)
 class AverageSettings:
+    """`nmt average` takes these flags."""
+
     folder: str = setting("", "The run folder.")
     last: int = setting(5, "How many checkpoints.", least=1)
     output: str = setting("", "The .npz file to write.")
 
 
 def average(settings: AverageSettings) -> list[int]:
-    """Returns the steps that went into the mean."""
+    """Writes the mean of the newest checkpoints, and returns the steps that went into it."""
     require(settings, "folder", "output")
     if compression_of(settings.output):
         raise UsageError(f"weights cannot be loaded from a compressed file such as {settings.output}; name it *.npz")

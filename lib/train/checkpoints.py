@@ -52,7 +52,7 @@ def _write_archive(path: Path, arrays: Mapping[str, Array], label: Label) -> Non
 
 
 def read_arrays(path: Path) -> tuple[Arrays, Label]:
-    """The arrays, verified against their checksums, and the label."""
+    """Returns the arrays, verified against their checksums, and the label."""
     with open_input(path) as file:
         try:
             with np.load(file, allow_pickle=False) as archive:
@@ -68,7 +68,7 @@ def read_arrays(path: Path) -> tuple[Arrays, Label]:
 
 
 def read_label(path: Path) -> Label:
-    """Empty for a file that we did not write."""
+    """Returns a file's label, which is empty if the file is missing or tickmt did not write it."""
     try:
         with zipfile.ZipFile(path) as archive:
             label = json.loads(archive.comment)
@@ -92,12 +92,13 @@ def _raise_read_error(error: BaseException | None, path: Path) -> None:
 
 
 def check_version(version: int, path: Path) -> None:
+    """Refuses a file whose format is newer than this release knows."""
     if version > FORMAT_VERSION:
         raise UsageError(f"{path} has format version {version}; upgrade tickmt to open it")
 
 
 def check_identity(label: Label, identity: Mapping[str, Any], path: Path, otherwise: str) -> None:
-    """Refuses a file that was made for another model or vocabulary."""
+    """Refuses a file that was made for another model or vocabulary. `otherwise` names another way on."""
     stored = label.get("identity", {})
     changed = [
         f"{key} ({stored[key]}, now {value})" for key, value in identity.items() if stored.get(key, value) != value
@@ -107,7 +108,7 @@ def check_identity(label: Label, identity: Mapping[str, Any], path: Path, otherw
 
 
 def misfits(arrays: Mapping[str, Array], expected: Mapping[str, Any]) -> dict[str, str]:
-    """What is wrong with each array that does not match a variable in `expected`."""
+    """Returns what is wrong with each name that `arrays` and the `expected` variables do not have in one shape."""
     faults = {name: "is missing" for name in expected if name not in arrays}
     for name, array in arrays.items():
         if name not in expected:
@@ -118,6 +119,7 @@ def misfits(arrays: Mapping[str, Array], expected: Mapping[str, Any]) -> dict[st
 
 
 def check_fit(arrays: Mapping[str, Array], expected: Mapping[str, Any], what: object) -> None:
+    """Refuses arrays that do not match the `expected` variables. `what` names them in the message."""
     if faults := [f"{name} {fault}" for name, fault in misfits(arrays, expected).items()]:
         more = f" and {len(faults) - 5} more" if len(faults) > 5 else ""
         raise UsageError(f"{what} does not fit: {'; '.join(faults[:5])}{more}")
@@ -125,14 +127,15 @@ def check_fit(arrays: Mapping[str, Array], expected: Mapping[str, Any], what: ob
 
 @dataclass
 class Snapshot:
-    """A whole checkpoint."""
+    """A whole checkpoint in memory: the weights, and all else that resuming needs."""
 
     weights: Arrays
-    state: Arrays
+    state: Arrays  # The optimizer's slots, the moving average and the problem's variables.
     progress: dict[str, Any]  # The run's and the tickers' own state.
 
     @staticmethod
     def read(model: Path, state: Path) -> "Snapshot":
+        """Reads a checkpoint from its two files."""
         arrays = read_arrays(state)[0]
         if "progress" not in arrays:
             raise Damaged(f"{state} is not a training state of tickmt")
@@ -142,7 +145,7 @@ class Snapshot:
 
 @dataclass
 class Start:
-    """What a new run takes from another."""
+    """A new run takes these weights from another, and perhaps that one's optimizer state and step."""
 
     path: Path
     weights: Arrays
@@ -165,9 +168,11 @@ class Checkpoints:
         return self._locate()
 
     def model(self, name: str | int) -> Path:
+        """Returns the path of the weights with that step or name, such as `best`."""
         return self.path / f"model-{name}.npz"
 
     def state(self, step: int) -> Path:
+        """Returns the path of that step's training state."""
         return self.path / f"state-{step}.npz"
 
     def numbered(self, prefix: str) -> dict[int, Path]:
@@ -178,19 +183,20 @@ class Checkpoints:
         return dict(sorted((int(match[1]), folder / match[0]) for match in matches if match))
 
     def steps(self) -> list[int]:
-        """Those with both files, oldest first."""
+        """Returns the steps that have both their files, oldest first."""
         return sorted(self.numbered("state").keys() & self.numbered("model").keys())
 
     def own_files(self) -> list[Path]:
-        """Those that training writes."""
+        """Returns the paths that training writes to."""
         named = map(self.model, ("best", "latest", "final"))
         return [*named, *(path for kind in ("model", "model-best", "state") for path in self.numbered(kind).values())]
 
     def is_ours(self, path: Path) -> bool:
+        """Tells whether this run wrote the file."""
         return read_label(path).get("run") == self.label["run"]
 
     def find(self, which: str = "") -> Path:
-        """The weights named best, latest, final, a step or a file."""
+        """Returns the weights named best, latest, final, a step or a file. The default is best, or else latest."""
         which = which or ("best" if self.model("best").exists() else "latest")
         path = self.model(which) if which in ("best", "latest", "final") or which.isdecimal() else Path(which)
         if not path.is_file():
@@ -199,11 +205,12 @@ class Checkpoints:
         return path
 
     def load(self, step: int) -> Snapshot:
+        """Reads that step's checkpoint, once all writes have ended."""
         self.wait()
         return Snapshot.read(self.model(step), self.state(step))
 
     def load_newest(self) -> Snapshot | None:
-        """The newest whole checkpoint. Damaged newer ones are set aside."""
+        """Returns the newest whole checkpoint, or None for a new run. Damaged newer ones are renamed."""
         damaged: dict[int, Damaged] = {}
         for step in reversed(self.steps()):
             try:
@@ -242,6 +249,7 @@ class Checkpoints:
         log.info("The checkpoints after step %d are now in %s", after, target)
 
     def mean(self, steps: Iterable[int]) -> Arrays:
+        """Returns the mean of those steps' weights."""
         self.wait()
         paths = [self.model(step) for step in steps]
         total: Arrays = {}
@@ -251,12 +259,16 @@ class Checkpoints:
         return {name: (array / len(paths)).astype(np.float32) for name, array in total.items()}
 
     def write_weights(self, name: str | int, weights: Arrays, **label: Any) -> None:
+        """Writes a file of weights, with the run's label and any further facts."""
         self._write(self.model(name).name, weights, label)
 
-    def write(self, step: int, snapshot: Snapshot, needs: list[int], is_passing: bool = False) -> None:
-        """The state goes first, so weights without one were not left by a crash. It `needs` those steps kept."""
+    def write(self, step: int, snapshot: Snapshot, needs: list[int], is_temporary: bool = False) -> None:
+        """Writes a checkpoint. Pruning keeps the steps that it `needs`, and soon drops a temporary one.
+
+        The state goes first, so that a crash never leaves weights without one.
+        """
         progress = np.frombuffer(json.dumps(snapshot.progress).encode(), np.uint8)
-        label = {"needs": needs, "passing": is_passing}
+        label = {"needs": needs, "passing": is_temporary}
         self._write(self.state(step).name, snapshot.state | {"progress": progress}, label)
         self.write_weights(step, snapshot.weights, step=step)
 
@@ -265,18 +277,23 @@ class Checkpoints:
         _write_archive(self.path / name, arrays, self.label | label)
 
     def prune(self, keep: int, spared: Iterable[int] = ()) -> None:
-        """Keeps the newest, the last `keep` lasting ones (0 for all of them), whatever those need, and the `spared`."""
-        labels = {step: read_label(self.state(step)) for step in self.steps()}
-        labels = {step: label for step, label in labels.items() if label.get("run") == self.label["run"]}
-        passing = {step for step, label in labels.items() if label.get("passing")}
-        kept = [*sorted(labels.keys() - passing)[-keep:], max(labels)]
+        """Deletes old checkpoints, but not the last `keep` (0 keeps all), the `spared`, or any that those need.
+
+        A temporary checkpoint does not count among those, and stays only while it is the newest or is needed.
+        """
+        all_labels = {step: read_label(self.state(step)) for step in self.steps()}
+        labels = {step: label for step, label in all_labels.items() if label.get("run") == self.label["run"]}
+        temporary = {step for step, label in labels.items() if label.get("passing")}
+        kept = [*sorted(labels.keys() - temporary)[-keep:], max(labels)]
         needed = {*kept, *spared, *(need for step in kept for need in labels[step]["needs"])}
         for prefix in ("model", "state"):
             for step, path in self.numbered(prefix).items():
-                if (step in passing or (keep and step < kept[0])) and step not in needed and self.is_ours(path):
+                is_outdated = step in temporary or (keep and step < kept[0])
+                if is_outdated and step not in needed and self.is_ours(path):
                     path.unlink()
 
     def in_background(self, work: Callable[[], None]) -> None:
+        """Queues a write, after waiting for older ones if too many hold their copies in memory."""
         self.wait(allowed=_MAX_PENDING - 1)
         self._pending.append(self._writer.submit(self._in_one_place, work))
 

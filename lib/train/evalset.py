@@ -15,17 +15,20 @@ from .tickers.base import Metric
 MAX_SCORED_TOKENS = 4096  # Attention's memory grows with the square of a sentence's length.
 TOKEN_SCORES = ("loss", "perplexity", "accuracy", "top5_accuracy", "known_accuracy")
 LOSS_SCORES = (*TOKEN_SCORES, "sentence_accuracy")
+_MAX_EXPONENT = 80  # A perplexity stays finite in float32.
 _MINIMISED = ("loss", "perplexity")
 
 
 @dataclass(frozen=True)
 class EvalSet:
+    """A dev or test set, encoded for one model of the run."""
+
     name: str
-    lines: list[list[str]]  # Of each column, in its model's order.
+    lines: list[list[str]]  # [columns, lines], with the columns in its model's order.
     batch: Batch
     scores: Sequence[str]  # The names of the scores that dev runs give it.
-    model: str = ""
-    tag: str = ""
+    model: str = ""  # The name of the model that it is for.
+    tag: str = ""  # The corpus tag that its sources get.
     classes: Mapping[str, Array] = field(default_factory=dict)  # The places of each class's target tokens.
     scored_lines: Array | None = None  # The indices of the lines that count, if not all. Only they are in `batch`.
     method: str = ""  # Names any unusual way of scoring the set, since other scores do not compare with those.
@@ -36,7 +39,10 @@ class EvalSet:
 def encode_for_scoring(
     lines: Sequence[Sequence[str]], text_fields: Sequence[TextField], names: Sequence[str], first: int = 1
 ) -> Batch:
-    """`names` are the columns', for errors."""
+    """Encodes `lines` [columns, lines] with a side for each field, and refuses a sentence that is too long to score.
+
+    Messages call the columns by their `names`, and count lines from `first`.
+    """
     batch = Batch.of(
         *(text_field.encode(lines[text_field.column], names[text_field.column], first) for text_field in text_fields)
     )
@@ -47,26 +53,36 @@ def encode_for_scoring(
     return batch
 
 
-def token_scores(ids: Array, log_probs: Array, places: Array) -> dict[str, float]:
-    """An unknown reference token counts as a miss, except in `known_accuracy`."""
-    loss, is_known = -log_probs.mean(), ids != UNK
-    top1, top5 = (np.sum(is_known & (places < count)) for count in (1, 5))
-    values = loss, np.exp(min(loss, 80)), top1 / len(ids), top5 / len(ids), top1 / max(1, int(is_known.sum()))
-    return dict(zip(TOKEN_SCORES, map(float, values)))
+def token_scores(ids: Array, log_probs: Array, ranks: Array) -> dict[str, float]:
+    """Returns the loss and the accuracies, given each target token's id, log-probability and rank from 0 [tokens].
+
+    An unknown reference token counts as a miss, except in `known_accuracy`.
+    """
+    loss = -log_probs.mean()
+    is_known = ids != UNK
+    first_choices = np.sum(is_known & (ranks < 1))
+    scores = {
+        "loss": loss,
+        "perplexity": np.exp(min(loss, _MAX_EXPONENT)),
+        "accuracy": first_choices / len(ids),
+        "top5_accuracy": np.sum(is_known & (ranks < 5)) / len(ids),
+        "known_accuracy": first_choices / max(1, int(is_known.sum())),
+    }
+    return {name: float(score) for name, score in scores.items()}
 
 
 def find_metric(tag: str, direction: str, sets: Sequence[EvalSet], setting: str) -> Metric:
-    """`tag` is such as `Dev1/loss`; a bare `loss` is the first dev set's."""
+    """Returns the metric with a `tag` such as `Dev1/loss`, or refuses the `setting`. A bare name is the first set's."""
     known = {
-        f"{part.name}/{group}{score}": part
-        for part in sets
-        for group in ("", *(f"{label}/" for label in part.classes))
-        for score in part.scores
+        f"{eval_set.name}/{group}{score}": eval_set
+        for eval_set in sets
+        for group in ("", *(f"{label}/" for label in eval_set.classes))
+        for score in eval_set.scores
     }
     if tag not in known and (own := f"{sets[0].name}/{tag.removeprefix('Dev/')}") in known:
         tag = own
     if tag not in known:
         raise unknown(f"{setting}:", tag, known)
     is_maximised = not tag.endswith(_MINIMISED) if direction == "auto" else direction == "max"
-    part = known[tag]
-    return Metric(tag, is_maximised, fingerprint([*part.lines, *filter(None, (part.tag, part.method))]))
+    eval_set = known[tag]
+    return Metric(tag, is_maximised, fingerprint([*eval_set.lines, *filter(None, (eval_set.tag, eval_set.method))]))

@@ -39,7 +39,7 @@ class RunFolder:
 
     @property
     def path(self) -> Path:
-        """Where the folder is now. Another run may have taken its first name, so never keep this for later."""
+        """Where the folder is now. Another run may take its first name, so a path must not be kept for later."""
         if not self._lock:
             return self._given_path
         lock = Path(f"/proc/self/fd/{self._lock.fileno()}").readlink()
@@ -49,10 +49,11 @@ class RunFolder:
 
     @property
     def config(self) -> Path:
+        """The path of the resolved settings."""
         return self.path / "config.yaml"
 
     def read_config(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The stored settings, and the facts about the run."""
+        """Returns the stored settings, and the facts about the run that stand under `run`."""
         values = read_yaml(self.config) if self.config.is_file() else {}
         about = values.pop(ABOUT, None)
         if not isinstance(about, dict) or not isinstance(about.get("format_version"), int):
@@ -61,6 +62,7 @@ class RunFolder:
         return schema.check(Settings, values), about
 
     def write_config(self, settings: Settings, **facts: Any) -> None:
+        """Writes config.yaml, with the `facts` about the run under `run`."""
         libraries = {name: metadata.version(name) for name in ("tensorflow", "numpy", "sentencepiece", "sacrebleu")}
         about = {"format_version": FORMAT_VERSION, "versions": {"tickmt": __version__} | libraries} | facts
         about["folder"] = settings.folder
@@ -73,6 +75,7 @@ class RunFolder:
         write_text(self.config, yaml.safe_dump(stored, sort_keys=False, allow_unicode=True))
 
     def write_status(self, state: str, reason: str = "", step: int | None = None, **facts: Any) -> None:
+        """Writes status.json."""
         self._write_json(_STATUS, {"state": state, "reason": reason, "step": step} | facts)
 
     def read_status(self) -> dict[str, Any]:

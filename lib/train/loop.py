@@ -9,6 +9,7 @@ from .run import Ending, Run
 
 
 def loop(run: Run, updates: Iterator[Update]) -> Ending:
+    """Makes updates until a ticker on some rank stops the run, and returns how the launch ended."""
     with ExitStack() as cleanup:
         for ticker in run.tickers:
             cleanup.callback(ticker.close, run)
@@ -21,7 +22,8 @@ def loop(run: Run, updates: Iterator[Update]) -> Ending:
             run.wants_checkpoint = False
             run.notify("before_train_batch")
             update = next(updates)
-            before, after = run.clock, run.clock_after(update)
+            before = run.clock
+            after = run.clock_after(update)
             rate = run.rate_scale * run.schedule.rate(before, after)
             results = run.step(update.batches, rate, _average_rate(run.settings.moving_average, before, after))
             # Only now are the previous update's results read, while a GPU works on this one.
@@ -35,5 +37,5 @@ def loop(run: Run, updates: Iterator[Update]) -> Ending:
 
 
 def _average_rate(window: Span, before: Clock, after: Clock) -> float:
-    """The newest weights' part in the moving average, which never reaches back over a tenth of the run so far."""
+    """Returns the newest weights' part in the moving average, which never reaches back over a tenth of the run."""
     return min(1.0, max(window.count(after) - window.count(before), 10 / after.step)) if window else 0.0

@@ -17,6 +17,7 @@ _AVERAGE = "average/"
 
 
 def take_snapshot(run: Run) -> Snapshot:
+    """Copies all that resuming needs into memory, so that it can be written while training goes on."""
     tickers = {key: ticker.saved_state() for key, ticker in run.tickers_by_key().items()}
     progress = {
         "step": run.clock.step,
@@ -38,11 +39,12 @@ def take_snapshot(run: Run) -> Snapshot:
 
 
 def weights_to_use(snapshot: Snapshot) -> Arrays:
-    """The moving average where there is one."""
+    """Returns a checkpoint's moving average where it has one, and else its raw weights."""
     return {name: snapshot.state.get(_AVERAGE + name, raw) for name, raw in snapshot.weights.items()}
 
 
 def restore_arrays(step: Step, snapshot: Snapshot) -> None:
+    """Gives the step a checkpoint's weights and optimizer state, or refuses if they do not fit."""
     check_fit(snapshot.weights, step.weights, "the checkpoint")
     assign(step.weights, snapshot.weights)
     state = {name: array for name, array in snapshot.state.items() if not name.startswith(_AVERAGE)}
@@ -72,7 +74,8 @@ def resume(run: Run, snapshot: Snapshot) -> None:
 
 def start_from(run: Run, start: Start) -> None:
     """Gives a new run its first weights, and perhaps the optimizer's state and the step."""
-    weights, variables = start.weights, run.step.weights
+    weights = start.weights
+    variables = run.step.weights
     if run.settings.pre_init_partial:
         skipped = misfits(weights, variables)
         if skipped.keys() >= variables.keys():

@@ -34,6 +34,7 @@ class LossMeasure:
         self._scorers = {name: Scorer(network, hardware, ranks, batch_len) for name, network in networks.items()}
 
     def __call__(self, run: Run, eval_set: EvalSet) -> dict[str, float]:
+        """Scores the set's references, given its sources."""
         return self._scorers[eval_set.model].summary(eval_set.batch)
 
 
@@ -54,6 +55,7 @@ class TranslationMeasure:
         self._sets_with_logged_signatures: set[str] = set()
 
     def __call__(self, run: Run, eval_set: EvalSet) -> dict[str, float]:
+        """Returns BLEU and chrF, or nothing for a model that is not translated."""
         if not (engine := self.engines.get(eval_set.model)):
             return {}
         sources = eval_set.lines[0]

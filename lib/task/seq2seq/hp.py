@@ -39,7 +39,7 @@ class LengthRatios(NamedTuple):
 
 @dataclass(frozen=True)
 class SearchSettings:
-    """These settings are about: Search."""
+    """These settings steer the search. A run stores them among its hp, and a command's flags override them."""
 
     TITLE: ClassVar[str] = "Search"
 
@@ -56,12 +56,12 @@ class SearchSettings:
     length_ratios: LengthRatios = LengthRatios()  # The model's spec fills these in.
 
     def length_limits(self, source: Any) -> tuple[Any, Any]:
-        """The fewest and the most output tokens, for a source's length or a tensor of lengths."""
+        """Returns the fewest and the most output tokens, for a source length with EOS or a tensor of such lengths."""
         fewest_parts, most_parts = (round(ratio * _PARTS) for ratio in self.length_ratios)
         least = source * fewest_parts // _PARTS - 1
         most = (source * most_parts + round(LENGTH_OFFSET * most_parts)) // _PARTS
         if self.min_len is not None:
-            least = 0 * source + self.min_len
+            least = 0 * source + self.min_len  # The product gives it the shape of `source`.
         if self.max_len is not None:
             most = 0 * source + self.max_len
         return least, most
@@ -69,7 +69,7 @@ class SearchSettings:
 
 @dataclass(frozen=True)
 class SamplingSettings:
-    """Several translations, and random ones"""
+    """These settings ask for several translations of a line, or for random ones."""
 
     n_best: int = setting(1, "Translations of each line; the beam is widened to at least this.", least=1, below=1025)
     sample: bool = setting(False, "Draw each token at random from the model, in place of beam search.")

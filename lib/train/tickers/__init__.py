@@ -1,0 +1,1 @@
+"""The standard tickers, each of which does one job as training goes."""

@@ -12,13 +12,13 @@ if TYPE_CHECKING:
 
 
 def saved(first: Any) -> Any:
-    """A dataclass field that checkpoints carry. Its values must be JSON."""
+    """Returns a dataclass field that checkpoints carry, and that starts as `first`. Its values must be JSON."""
     return dataclasses.field(default_factory=lambda: deepcopy(first), init=False, metadata={"saved": True})
 
 
 @dataclass(frozen=True)
 class DevRun:
-    """Scores by tag, such as `Dev/loss`. While tickers hear of them, the model holds the scored weights."""
+    """The scores of a dev run, by tags such as `Dev/loss`. While tickers hear of it, the model holds those weights."""
 
     scores: dict[str, float]
     is_scheduled: bool  # The extra run at the end must not change how a lengthened run goes on.
@@ -55,47 +55,48 @@ class Metric:
         return -standing.score if self.is_maximised else standing.score, loss
 
     def beats(self, standing: Standing, best: Standing | None) -> bool:
+        """Tells whether a result is better than the `best` so far, if there is one."""
         return best is None or self.sort_key(standing) < self.sort_key(best)
 
 
 class Ticker:
-    """Hooks, in the order of their calls. They run on every rank."""
+    """The loop calls these hooks on every rank, roughly in this order. A subclass overrides those that it needs."""
 
     def on_started(self, run: "Run") -> None:
-        """Once in each launch, after any checkpoint has been loaded."""
+        """Is called once in each launch, after any checkpoint has been loaded."""
 
     def before_train_batch(self, run: "Run") -> None:
-        """Before each update."""
+        """Is called before each update."""
 
     def on_record(self, run: "Run", values: dict[str, float]) -> None:
-        """All that step `run.clock.step` logged. It comes one update late, so that no GPU waits for it."""
+        """Gets all that step `run.clock.step` logged. It comes one update late, so that no GPU waits for it."""
 
     def after_train_batch(self, run: "Run") -> None:
-        """After each update."""
+        """Is called after each update."""
 
     def on_summary(self, run: "Run", summary: Any) -> None:
-        """A TensorBoard `Summary` message with text or a picture. Only rank 0 hears of it."""
+        """Gets a TensorBoard `Summary` message with text or a picture, on rank 0 only."""
 
     def after_dev_run(self, run: "Run", dev: DevRun) -> None:
-        """After the dev sets were scored or translated."""
+        """Gets the scores of each dev run."""
 
     def after_decisions(self, run: "Run") -> None:
-        """Once the ranks have agreed on `run.ending` and `run.wants_checkpoint`."""
+        """Is called once the ranks have agreed on `run.ending` and `run.wants_checkpoint`."""
 
     def before_slow_work(self, run: "Run") -> None:
-        """Before work that a signal cannot interrupt, such as translating the dev sets."""
+        """Is called before work that a signal cannot interrupt, such as some dev runs."""
 
     def before_checkpoint(self, run: "Run") -> None:
-        """On rank 0, just before the tickers' state is saved."""
+        """Is called on rank 0, just before the tickers' state is saved."""
 
     def on_finished(self, run: "Run") -> None:
-        """At the end of the launch, whether the run is finished or interrupted."""
+        """Is called at the end of the launch, whether the run is finished or interrupted."""
 
     def close(self, run: "Run") -> None:
-        """Last of all, also after a failure."""
+        """Is called last of all, also after a failure."""
 
     def needed_checkpoints(self) -> Iterable[int]:
-        """Steps that must not be pruned. If the present one is among them, it is saved."""
+        """Returns the steps that must not be pruned. If the present one is among them, it is saved."""
         return ()
 
     @property
@@ -104,10 +105,12 @@ class Ticker:
         return type(self).__name__
 
     def saved_state(self) -> dict[str, Any]:
+        """Returns a copy of the `saved` fields."""
         fields: Iterable[dataclasses.Field[Any]] = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
         return {field.name: deepcopy(getattr(self, field.name)) for field in fields if "saved" in field.metadata}
 
     def restore_state(self, state: dict[str, Any]) -> None:
+        """Sets those `saved` fields that `state` has."""
         vars(self).update({name: state[name] for name in self.saved_state() if name in state})
 
 
@@ -122,9 +125,11 @@ class MetricWatcher(Ticker):
 
     @property
     def key(self) -> str:
+        """The name of its state, which includes the metric so that another one starts afresh."""
         return f"{super().key}: {self.metric}"
 
     def after_dev_run(self, run: "Run", dev: DevRun) -> None:
+        """Compares a scheduled dev run with the best so far."""
         if dev.is_scheduled and (standing := self.metric.standing(dev)):
             is_best = self.metric.beats(standing, None if self.best is None else Standing(self.best, self.best_loss))
             if is_best:
@@ -132,4 +137,5 @@ class MetricWatcher(Ticker):
             self.after_score(run, is_best)
 
     def after_score(self, run: "Run", is_best: bool) -> None:
+        """Is told after each score of the metric whether that was the best so far."""
         raise NotImplementedError

@@ -12,11 +12,12 @@ from ..health import diverged
 from ..run import Run
 from .base import DevRun, Ticker, saved
 
+# A measure gives the scores of one set by their names, with the weights that the model holds. All ranks call it.
 Measure = Callable[[Run, EvalSet], dict[str, float]]
 
 
 def _measure(run: Run, measure: Measure, sets: Sequence[EvalSet]) -> dict[str, float]:
-    return {f"{part.name}/{name}": value for part in sets for name, value in measure(run, part).items()}
+    return {f"{eval_set.name}/{name}": value for eval_set in sets for name, value in measure(run, eval_set).items()}
 
 
 @dataclass
@@ -29,18 +30,21 @@ class DevTicker(Ticker):
     initially: bool
     measure_loss: Measure | None = None  # It breaks ties, where `measure` does not give the loss.
     last_step: int = saved(-1)
-    is_slow = False
+    is_slow = False  # A checkpoint is written before each dev run of a slow one.
 
     def on_started(self, run: Run) -> None:
+        """Makes the initial dev run, or one in which the last launch died."""
         if self.initially and self.last_step < 0:
             self._run(run, is_scheduled=True)
-        self.after_train_batch(run)  # The last launch may have died in this dev run.
+        self.after_train_batch(run)
 
     def after_train_batch(self, run: Run) -> None:
+        """Makes a dev run if one is due."""
         if run.is_due(self.interval) and self.last_step != run.clock.step:
             self._run(run, is_scheduled=True)
 
     def after_decisions(self, run: Run) -> None:
+        """Makes a last dev run if the run has finished between two intervals."""
         if run.is_finished and self.last_step != run.clock.step:
             self._run(run, is_scheduled=False)
 
@@ -53,17 +57,17 @@ class DevTicker(Ticker):
             scores = _measure(run, self.measure, self.sets)
             if any(map(math.isnan, scores.values())):
                 raise diverged(f"the dev scores of step {self.last_step} are not finite")
-            losses = {part.name: self._loss(run, part, scores) for part in self.sets}
+            losses = {eval_set.name: self._loss(run, eval_set, scores) for eval_set in self.sets}
             run.report(DevRun(scores, is_scheduled, losses))
 
-    def _loss(self, run: Run, part: EvalSet, scores: dict[str, float]) -> float:
+    def _loss(self, run: Run, eval_set: EvalSet, scores: dict[str, float]) -> float:
         known = run.record | scores
-        tag = f"{part.name}/loss"
-        return known[tag] if tag in known else (self.measure_loss or self.measure)(run, part)["loss"]
+        tag = f"{eval_set.name}/loss"
+        return known[tag] if tag in known else (self.measure_loss or self.measure)(run, eval_set)["loss"]
 
 
 class DevLossTicker(DevTicker):
-    """Loss, perplexity and accuracies."""
+    """Measures the dev sets' loss, perplexity and accuracies."""
 
 
 @dataclass
@@ -74,6 +78,7 @@ class FinalTest(Ticker):
     sets: Sequence[EvalSet]
 
     def on_finished(self, run: Run) -> None:
+        """Logs each measure of the test set."""
         if not run.is_finished:
             return
         with run.step.using(run.ranks.on_master(lambda: read_arrays(run.folder.checkpoints.find())[0])):

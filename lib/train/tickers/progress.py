@@ -1,6 +1,5 @@
 """Tickers that tell how the run is going."""
 
-import re
 import time
 from collections import deque
 from dataclasses import dataclass, field
@@ -15,10 +14,18 @@ from ..run import Run
 from .base import DevRun, Ticker, saved
 
 _LINE_SECONDS = 30
-_SHOWN = re.compile(r"[^/]+/(?!known|top|tokens)[^/]+")  # The rest is in metrics.jsonl.
+# The log shows a dev set's own scores but for these. They and the classes' scores are in metrics.jsonl.
+_MINOR_SCORES = {"known_accuracy", "top5_accuracy", "top10_accuracy", "tokens"}
+_PROFILED_UPDATES = range(5, 10)
+
+
+def _is_main_score(tag: str) -> bool:
+    return tag.count("/") == 1 and tag.partition("/")[2] not in _MINOR_SCORES
 
 
 class _Mark(NamedTuple):
+    """How far the run had got at some moment."""
+
     seconds: float
     tokens: int
     share: float
@@ -38,9 +45,11 @@ class TimeTicker(Ticker):
     interval: Span
 
     def on_started(self, run: Run) -> None:
+        """Starts the first interval."""
         self._last = _Mark.now(run)
 
     def after_train_batch(self, run: Run) -> None:
+        """Logs the speed at the end of each interval."""
         if run.is_due(self.interval):
             now = _Mark.now(run)
             run.log({"Time/tokens_per_second": now.speed_since(self._last)})
@@ -49,7 +58,7 @@ class TimeTicker(Ticker):
 
 @dataclass
 class Progress(Ticker):
-    """A bar on a terminal, and a plain line now and then for logs."""
+    """Shows a bar on a terminal, and logs a plain line now and then."""
 
     best_metric: str  # The tag of the dev score that is shown, or empty.
     marks: deque[_Mark] = field(default_factory=lambda: deque(maxlen=50))
@@ -61,36 +70,40 @@ class Progress(Ticker):
         self._first: _Mark | None = None
 
     def on_started(self, run: Run) -> None:
+        """Shows the bar."""
         self._task = self._bar.add_task("compiling", total=1 if run.settings.has_limit else None)
         self._first_step = run.clock.step
         self._bar.start()
 
     def after_dev_run(self, run: Run, dev: DevRun) -> None:
-        shown = {tag: value for tag, value in dev.scores.items() if _SHOWN.fullmatch(tag)}
+        """Logs the main scores, and keeps that of the best-metric for the bar."""
+        shown = {tag: value for tag, value in dev.scores.items() if _is_main_score(tag)}
         log.info("step %d | %s", run.clock.step, " | ".join(f"{tag} {value:.4g}" for tag, value in shown.items()))
         if self.best_metric in dev.scores:
             self.dev_score = f"dev {self.best_metric.partition('/')[2]} {dev.scores[self.best_metric]:.3g}"
 
     def on_record(self, run: Run, values: dict[str, float]) -> None:
-        if run.clock.step == self._first_step:  # Not this launch's work.
+        """Updates the bar with the loss, the speed and the time that is left."""
+        if run.clock.step == self._first_step:  # This record is from the last launch.
             return
         now = _Mark.now(run)
         self.marks.append(now)
         self._first = self._first or now
-        parts = [f"step {run.clock.step}", f"loss {values['Train/loss']:.2f}"]
+        items = [f"step {run.clock.step}", f"loss {values['Train/loss']:.2f}"]
         if now.share > self._first.share:
-            parts += [f"{now.speed_since(self.marks[0]):,.0f} tok/s", self.dev_score]
+            items += [f"{now.speed_since(self.marks[0]):,.0f} tok/s", self.dev_score]
             if run.settings.has_limit:
                 left = max(0, 1 - now.share) * (now.seconds - self._first.seconds) / (now.share - self._first.share)
-                parts.append(f"{timedelta(seconds=round(left))} left")
-        parts.append(f"epoch {run.clock.epochs:.1f}")
-        text = " | ".join(filter(None, parts))
+                items.append(f"{timedelta(seconds=round(left))} left")
+        items.append(f"epoch {run.clock.epochs:.1f}")
+        text = " | ".join(filter(None, items))
         self._bar.update(self._task, description=text, completed=now.share)
         if now.seconds >= self.next_line:
             self.next_line = now.seconds + _LINE_SECONDS
             log.info("%s", text, extra={"in_bar": True})
 
     def close(self, run: Run) -> None:
+        """Removes the bar."""
         if not self._bar.disable:
             self._bar.stop()
 
@@ -103,13 +116,15 @@ class Profiler(Ticker):
     updates: int = 0
 
     def before_train_batch(self, run: Run) -> None:
+        """Starts and stops the recording."""
         self.updates += 1
-        if self.updates == 5:
+        if self.updates == _PROFILED_UPDATES.start:
             options = tf.profiler.experimental.ProfilerOptions(host_tracer_level=self.level)
             tf.profiler.experimental.start(str(run.folder.path / "summary"), options)
-        elif self.updates == 10:
+        elif self.updates == _PROFILED_UPDATES.stop:
             tf.profiler.experimental.stop()
 
     def close(self, run: Run) -> None:
-        if 5 <= self.updates < 10:
+        """Stops a recording that the end of the run cut short."""
+        if self.updates in _PROFILED_UPDATES:
             tf.profiler.experimental.stop()

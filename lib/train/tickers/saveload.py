@@ -19,6 +19,7 @@ _MAX_AVERAGED = 1000
 
 
 def _needs(run: Run) -> list[int]:
+    """Returns the steps whose checkpoints some ticker needs."""
     return sorted({need for ticker in run.tickers for need in ticker.needed_checkpoints()})
 
 
@@ -26,7 +27,7 @@ def _needs(run: Run) -> list[int]:
 class SaveLoad(Ticker):
     """Saves at each interval, when a ticker asks, and at every stop. Training waits only for a copy in memory.
 
-    It also writes passing checkpoints, which go once nothing needs them: before slow work, and for a rollback.
+    It also writes temporary checkpoints, which go once nothing needs them: before slow work, and for a rollback.
     It runs on rank 0, after the tickers whose state it saves.
     """
 
@@ -36,43 +37,53 @@ class SaveLoad(Ticker):
     saved_step: int | None = None
 
     def after_train_batch(self, run: Run) -> None:
+        """Raises any error of a background write, and asks for a checkpoint if one is due."""
         run.folder.checkpoints.wait(allowed=math.inf)
         minutes = self.settings.checkpoint_every_minutes
         is_overdue = bool(minutes) and time.monotonic() - self.saved_at >= 60 * minutes
         run.wants_checkpoint |= is_overdue or run.is_due(self.settings.checkpoint_every_steps)
 
     def before_slow_work(self, run: Run) -> None:
+        """Writes a temporary checkpoint, unless this step has one."""
         if self.saved_step != run.clock.step and not run.folder.checkpoints.model(run.clock.step).exists():
-            self._save(run, is_passing=True)
+            self._save(run, is_temporary=True)
 
     def after_decisions(self, run: Run) -> None:
+        """Writes the checkpoint that the ranks have agreed on, or a temporary one that a ticker needs."""
         if run.wants_checkpoint or run.ending:
-            self._save(run, is_passing=False)
+            self._save(run, is_temporary=False)
         elif run.clock.step in _needs(run):
             self.before_slow_work(run)
 
-    def _save(self, run: Run, is_passing: bool) -> None:
-        checkpoints, step = run.folder.checkpoints, run.clock.step
+    def _save(self, run: Run, is_temporary: bool) -> None:
+        checkpoints = run.folder.checkpoints
+        step = run.clock.step
         if run.is_due(self.settings.checkpoint_every_steps):
-            self.interval_steps, is_passing = sorted({*self.interval_steps, step})[-_MAX_AVERAGED:], False
+            self.interval_steps = sorted({*self.interval_steps, step})[-_MAX_AVERAGED:]
+            is_temporary = False
         run.notify("before_checkpoint")
-        snapshot, needs = take_snapshot(run), _needs(run)
+        snapshot = take_snapshot(run)
+        needs = _needs(run)
         spared = run.health.needed_steps if run.health.is_diverged or not run.is_finished else []
-        self.saved_at, self.saved_step = time.monotonic(), step
+        self.saved_at = time.monotonic()
+        self.saved_step = step
 
         def write() -> None:
-            checkpoints.write(step, snapshot, needs, is_passing)
+            checkpoints.write(step, snapshot, needs, is_temporary)
             checkpoints.write_weights("latest", weights_to_use(snapshot), step=step)
             checkpoints.prune(self.settings.keep_checkpoints_max, spared)
 
         checkpoints.in_background(write)
 
     def needed_checkpoints(self) -> Iterable[int]:
+        """Returns the steps that the final average would take."""
         count = self.settings.average_checkpoints
         return self.interval_steps[-count:] if count > 1 else ()
 
     def on_finished(self, run: Run) -> None:
-        checkpoints, step = run.folder.checkpoints, run.clock.step
+        """Waits for the last checkpoint, and writes a finished run's final weights and average."""
+        checkpoints = run.folder.checkpoints
+        step = run.clock.step
         checkpoints.wait()
         log.info("Saved %s", checkpoints.model(step))
         if run.is_finished:
@@ -83,6 +94,7 @@ class SaveLoad(Ticker):
                 log.info("model-latest.npz is the mean of steps %s", steps)
 
     def close(self, run: Run) -> None:
+        """Waits for the background writes."""
         run.folder.checkpoints.wait()
 
 
@@ -94,6 +106,7 @@ class BestWeights(Ticker):
     keep: int
 
     def after_dev_run(self, run: Run, dev: DevRun) -> None:
+        """Writes the scored weights if they are the best, or among the `keep` best."""
         if not (standing := self.metric.standing(dev)):
             return
         checkpoints = run.folder.checkpoints
@@ -157,15 +170,18 @@ class AverageCheckpoints(Ticker):
     since_mean: int = saved(0)
 
     def after_train_batch(self, run: Run) -> None:
+        """Notes each checkpoint at the step interval."""
         if run.is_due(self.interval):
             self.steps = [*self.steps, run.clock.step][-self.last :]
             self.since_mean += 1
 
     def before_train_batch(self, run: Run) -> None:
+        """Puts the mean in the place of the weights, if that is due."""
         if self.since_mean >= self.every:
             assign(run.step.weights, run.ranks.on_master(lambda: run.folder.checkpoints.mean(self.steps)))
             self.since_mean = 0
             log.info("Going on from the mean of steps %s", self.steps)
 
     def needed_checkpoints(self) -> Iterable[int]:
+        """Returns the steps that the next mean will take."""
         return self.steps

@@ -16,23 +16,29 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 
 
 class Stopper(Ticker):
-    """Looks before the first update too, so that a finished run stays finished until its limit is raised."""
+    """Stops the run for a `reason`. It also looks before the first update, so that a finished run stays finished."""
 
-    is_final = True
+    is_final = True  # If not, it only interrupts the run, and the same command resumes that.
 
     def reason(self, run: Run) -> str | None:
+        """Returns why the run must stop now, or None."""
         raise NotImplementedError
 
     def on_started(self, run: Run) -> None:
+        """Stops a run that has nothing left to do."""
         self.after_train_batch(run)
 
     def after_train_batch(self, run: Run) -> None:
+        """Stops the run if there is a reason."""
         if reason := self.reason(run):
             run.stop(reason, self.is_final)
 
 
 class GlobalStepStopper(Stopper):
+    """Finishes the run at its limit of updates or of epochs."""
+
     def reason(self, run: Run) -> str | None:
+        """Names the updates and the epochs, once a limit is reached."""
         if run.limits.share(run.clock.step, run.clock.epochs) >= 1:
             return f"reached {run.clock.step} updates and {run.clock.epochs:.2f} epochs"
         return None
@@ -40,10 +46,13 @@ class GlobalStepStopper(Stopper):
 
 @dataclass
 class LearningRateStopper(Stopper):
+    """Finishes the run once the rate has fallen to `lowest`, but neither in the warm-up nor before `not_before`."""
+
     lowest: float
     not_before: Span
 
     def reason(self, run: Run) -> str | None:
+        """Names the next update's rate, if that is too low."""
         if run.schedule.is_warming_up(run.clock) or self.not_before.count(run.clock) < 1:
             return None
         rate = run.rate_scale * run.schedule.rate(run.clock, run.clock_at(run.clock.step + 1, run.clock.epochs))
@@ -58,18 +67,23 @@ class PatienceStopper(MetricWatcher, Stopper):
     misses: int = saved(0)
 
     def after_score(self, run: Run, is_best: bool) -> None:
+        """Counts the dev runs since the last best."""
         self.misses = 0 if is_best else self.misses + 1
 
     def reason(self, run: Run) -> str | None:
+        """Names the metric, once the patience is out."""
         return f"no better {self.metric.tag} in {self.misses} dev runs" if self.misses >= self.patience else None
 
 
 @dataclass
 class TimeLimitStopper(Stopper):
+    """Ends the launch at a deadline, ready to resume."""
+
     deadline: float  # On the monotonic clock.
     is_final = False
 
     def reason(self, run: Run) -> str | None:
+        """Says so once the deadline has passed."""
         return "the time limit was reached" if time.monotonic() >= self.deadline else None
 
 
@@ -82,6 +96,7 @@ class SignalStopper(Stopper):
     is_final = False
 
     def on_started(self, run: Run) -> None:
+        """Takes the signals over, but leaves SIGHUP ignored under nohup. Only the main thread may."""
         if threading.current_thread() is threading.main_thread():
             is_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
             numbers = [number for number in STOP_SIGNALS if not (is_nohup and number == signal.SIGHUP)]
@@ -93,9 +108,11 @@ class SignalStopper(Stopper):
         self.received = signal.Signals(number).name
 
     def reason(self, run: Run) -> str | None:
+        """Names the signal that has come, if any has."""
         return self.received and f"received {self.received}"
 
     def close(self, run: Run) -> None:
+        """Puts the program's own signal handlers back."""
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
 
@@ -108,9 +125,11 @@ class DivergenceGuard(Ticker):
     skipped_in_a_row: int = 0
 
     def before_checkpoint(self, run: Run) -> None:
+        """Notes a checkpoint for the next loss to judge."""
         run.health.unjudged_steps = sorted({*run.health.unjudged_steps, run.clock.step})
 
     def on_record(self, run: Run, values: dict[str, float]) -> None:
+        """Judges the update's loss."""
         if "Train/loss" not in values:
             return
         is_skipped = bool(values["Train/skipped"])
@@ -125,6 +144,6 @@ class DivergenceGuard(Ticker):
             raise diverged(f"{self.skipped_in_a_row} updates in a row were not finite")
 
     def close(self, run: Run) -> None:
-        """After a failure, the last update's record is still open. It may vouch for the checkpoint before it."""
+        """Judges the last update's loss, which a failure leaves unread. It may vouch for the checkpoint before it."""
         if "Train/loss" in (values := run.read_record()):
             run.health.observe(run.clock.step, values["Train/loss"], bool(values["Train/skipped"]))
