@@ -16,6 +16,10 @@ $(INSTALLED)-dev: $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
+$(INSTALLED)-slow: $(INSTALLED)-dev
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[slow-tests]'
+	touch $@
+
 # HOROVOD=nccl builds it for GPUs.
 horovod: $(INSTALLED)
 	PYTHON=$(BIN)/python scripts/build-horovod.sh $(or $(HOROVOD),cpu)
@@ -36,9 +40,11 @@ lint: $(INSTALLED)-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy lib
+	$(BIN)/lint-imports
 
-test: lint
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+# SLOW=1 adds the slow tests, and installs PyTorch, transformers and JAX for them.
+test: lint $(if $(SLOW),$(INSTALLED)-slow)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(if $(SLOW),--slow)
 
 # BENCHMARK names a script in benchmarks/.
 benchmark: $(INSTALLED)

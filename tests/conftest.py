@@ -17,7 +17,19 @@ hardware.start(HardwareSettings())  # Before any test module imports TensorFlow.
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+    parser.addoption("--slow", action="store_true", help="also run the slow tests, and those that need PyTorch or JAX")
     parser.addoption("--kills", type=int, default=3, help="how often the SIGKILL test kills its run")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Even importing these tests needs PyTorch."""
+    return (collection_path.name == "test_marian.py" and not config.getoption("--slow")) or None
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 @pytest.hookimpl(wrapper=True)

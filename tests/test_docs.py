@@ -1,6 +1,5 @@
-"""The manual's examples run as written, on toy text and with the shipped configs shrunk. Imports point one way."""
+"""The manual's examples run as written, on toy text and with the shipped configs shrunk."""
 
-import ast
 import re
 import shlex
 import shutil
@@ -22,20 +21,6 @@ SMALL = {
     "translate_dev": False,
     "compile": "off",
 }
-# Each may import those after it. Names in one string may import each other.
-LAYERS = [
-    "cli __init__",
-    "api modelling",
-    "task",
-    "train",
-    "layers",
-    "distributed",
-    "data",
-    "hardware",
-    "plugins",
-    "settings",
-]
-LAYERS += ["console files", "errors"]
 
 
 @pytest.fixture
@@ -106,13 +91,3 @@ def test_links_lead_somewhere():
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
             anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
             assert target.exists() and (not anchor or anchor in anchors), (page, file, anchor)
-
-
-def test_imports_point_one_way():
-    levels = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
-    for path in (ROOT / "lib").rglob("*.py"):
-        parts = path.relative_to(ROOT / "lib").with_suffix("").parts
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
-                names = [node.module.split(".")[0]] if node.module else [alias.name for alias in node.names]
-                assert all(name == "__version__" or levels[name] >= levels[parts[0]] for name in names), (path, names)

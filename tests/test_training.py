@@ -118,7 +118,8 @@ def test_every_form_of_the_step_trains_the_same_model(toy, tmp_path, plain, chan
 
 
 def test_patience_best_weights_and_pruning(toy, tmp_path, scripted):
-    folder, settings = tmp_path / "run", scripted(5, 3, 4, 2, 6, 7, 8, 1)
+    folder, settings = tmp_path / "run", scripted(0.5, 0.3, 0.4, 0.2, 0.6, 0.7, 0.8, 0.1)
+    # Each launch ends with a real dev run too, whose loss is far above all of these.
     settings |= {"patience": 3, "keep_best": 2, "checkpoint_every_steps": 1, "keep_checkpoints_max": 2}
     toy.train(folder, **settings, num_batches=5)
     best = weights(folder, 4)
@@ -126,13 +127,8 @@ def test_patience_best_weights_and_pruning(toy, tmp_path, scripted):
     ending = toy.train(folder, **settings, num_batches=99)
     assert (ending, status(folder)["step"]) == ((True, "no better Dev/loss in 3 dev runs"), 7)
     assert distance(weights(folder, "best"), best) == 0
-    kept = ["1", "6", "7", "best", "best-4", "final", "latest"]
-    assert set(names(folder)) - {f"model-{name}" for name in kept} - {"state-6", "state-7"} in (
-        {"model-best-2"},
-        {"model-best-5"},  # The last weights of the first launch were really scored.
-        {"model-best-7"},
-    )
-    assert len(names(folder)) == 10
+    kept = [f"model-{name}" for name in ("1", "6", "7", "best", "best-2", "best-4", "final", "latest")]
+    assert names(folder) == [*kept, "state-6", "state-7"]
 
 
 def test_a_metric_can_be_maximised(toy, tmp_path, scripted):
