@@ -4,15 +4,16 @@ import traceback
 from pathlib import Path
 from typing import Any, Literal
 
-from . import hardware
 from .data.mkvoc import VocSettings, write_voc
 from .distributed.ranks import connect
 from .errors import EXIT_FAILED
+from .process import keeping_freed_memory
 from .settings import schema
 from .task import averaging, training
 from .task.configure import configure
 from .task.seq2seq.convert import exporting, importing
 from .task.seq2seq.convert.settings import ImportSettings
+from .tf_runtime import restoring_arithmetic
 from .train.run import Ending
 
 
@@ -25,7 +26,7 @@ def train_model(folder: str | Path, **settings: Any) -> Ending:
     """`nmt train`, also under mpirun. Returns `(is_finished, reason)`; the same call resumes a stopped run."""
     ranks = connect()
     try:
-        with hardware.keeping_freed_memory(), hardware.restoring_arithmetic():
+        with keeping_freed_memory(), restoring_arithmetic():
             return training.train(ranks.on_master(lambda: configure(settings | {"folder": folder})), ranks)
     except Exception as error:
         if ranks.size > 1 and not getattr(error, "on_all_ranks", False):  # The others would wait for ever.

@@ -1,29 +1,22 @@
-"""Reading and writing files so that a failure is explained and loses nothing."""
+"""Opens, locks and hashes files, and explains a failure in one line. `atomic.py` writes outputs on top of this."""
 
 import bz2
 import fcntl
 import gzip
 import hashlib
-import io
 import json
 import lzma
 import os
-import shutil
-import signal
-import stat
-import threading
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from .errors import TickmtError, UsageError
 
-PARTIAL = ".partial"
-DAMAGED_ARCHIVE = (OSError, EOFError, lzma.LZMAError, zlib.error)  # What reading a compressed file can raise.
-_MAX_SYMLINKS = 40  # Linux follows no more.
-_unfinished: list[tuple[int, Path]] = []  # Each path comes with its writer's process id, as a fork copies the list.
+DAMAGED_ARCHIVE = (OSError, EOFError, lzma.LZMAError, zlib.error)  # Reading a compressed file can raise these.
+_FINGERPRINT_DIGITS = 24
 
 
 def _open_gzip(file: BinaryIO, mode: str) -> gzip.GzipFile:
@@ -40,6 +33,7 @@ def compression_of(path: str | Path) -> Callable[[BinaryIO, str], BinaryIO] | No
 
 
 def open_input(path: str | Path) -> BinaryIO:
+    """Opens a file for reading bytes, or raises a `UsageError` that names it."""
     try:
         return Path(path).open("rb")
     except OSError as error:
@@ -47,6 +41,7 @@ def open_input(path: str | Path) -> BinaryIO:
 
 
 def read_small(path: str | Path, limit: int) -> bytes:
+    """Returns all of a file's bytes, and refuses a file that has more than `limit`."""
     with open_input(path) as file:
         data = file.read(limit + 1)
     if len(data) > limit:
@@ -55,6 +50,7 @@ def read_small(path: str | Path, limit: int) -> bytes:
 
 
 def refuse_overwriting(output: str, *inputs: str) -> None:
+    """Raises a `UsageError` if `output` is one of the `inputs`, under whatever name."""
     if Path(output).is_file() and any(Path(path).exists() and Path(path).samefile(output) for path in inputs):
         raise UsageError(f"{output} is also an input; write to another file")
 
@@ -71,154 +67,8 @@ def writing(path: str | Path) -> Iterator[None]:
         raise (UsageError if mistake else TickmtError)(f"cannot write {path}: {error.strerror}") from None
 
 
-def partial_path(target: Path) -> Path:
-    """Where this process builds `target`, out of sight, until it is whole."""
-    return target.with_name(f".{target.name}.{os.getpid()}{PARTIAL}")
-
-
-@contextmanager
-def removed_on_failure(*paths: Path) -> Iterator[None]:
-    """Removes these files or folders if the block raises, or if SIGTERM or SIGHUP ends the process within it.
-
-    Only a signal that would kill the process is taken over, so `nohup` and a program's own handlers still hold.
-    """
-    is_main_thread = threading.current_thread() is threading.main_thread()
-    signals = (signal.SIGTERM, signal.SIGHUP) if is_main_thread else ()
-    fatal = [number for number in signals if signal.getsignal(number) == signal.SIG_DFL]
-    entries = [(os.getpid(), path) for path in paths]
-    _unfinished.extend(entries)
-    for number in fatal:
-        signal.signal(number, _clean_up_and_die)
-    try:
-        yield
-    except BaseException:
-        for path in paths:
-            _remove(path)
-        raise
-    finally:
-        for number in fatal:
-            signal.signal(number, signal.SIG_DFL)
-        for entry in entries:
-            _unfinished.remove(entry)
-
-
-def _clean_up_and_die(number: int, frame: object) -> None:
-    """Raises nothing, because unwinding would wait for running batches and for readers of full pipes."""
-    for writer, path in list(_unfinished):
-        if writer == os.getpid():
-            _remove(path)
-    signal.signal(number, signal.SIG_DFL)
-    signal.raise_signal(number)
-    os._exit(128 + number)  # The first process of a container cannot be killed by its own signal.
-
-
-def _remove(path: Path) -> None:
-    with suppress(OSError):
-        if path.is_dir():
-            shutil.rmtree(path, ignore_errors=True)
-        else:
-            path.unlink()
-
-
-def descriptor_of(path: str | Path) -> int | None:
-    """Returns the open file descriptor that a name such as /dev/stdout or /dev/fd/3 stands for, or else None."""
-    descriptors = os.path.realpath("/dev/fd")
-    link = Path(path)
-    for _ in range(_MAX_SYMLINKS):
-        if link.name.isdecimal() and os.path.realpath(link.parent) == descriptors:
-            return int(link.name)
-        if not link.is_symlink():
-            break
-        link = link.parent / link.readlink()
-    return None
-
-
-class _Stream(io.FileIO):
-    """A descriptor that is only written forwards. If the shell opened it with >>, a seek would be ignored."""
-
-    def seekable(self) -> bool:
-        return False
-
-
-@contextmanager
-def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
-    """Yields a file that takes the place of `path`, with its permissions, only once it is whole and on the disk.
-
-    A name that ends in .gz, .bz2 or .xz is compressed. Pipes, devices and open descriptors are written as they are.
-    """
-    with writing(path), _open_output(Path(path)) as file:
-        if compression := compression_of(path):
-            with compression(file, "wb") as compressed:
-                yield compressed
-        else:
-            yield file
-
-
-@contextmanager
-def atomic_folder(path: Path) -> Iterator[Path]:
-    """Yields a folder that takes the place of `path`, which is missing or empty, only once it is whole."""
-    with writing(path), _replacing(path) as (partial, former):
-        partial.mkdir(mode=0o700 if former else 0o777)
-        if former:
-            _copy_permissions(former, partial)
-        yield partial
-
-
-@contextmanager
-def _open_output(path: Path) -> Iterator[BinaryIO]:
-    file: BinaryIO
-    if (descriptor := descriptor_of(path)) is not None:
-        with io.BufferedWriter(_Stream(descriptor, "w", closefd=False)) as file:
-            yield file
-    elif path.exists() and not path.is_file():
-        with path.open("wb") as file:
-            yield file
-    else:
-        with _replacing(path) as (partial, former):
-            partial.touch(mode=0o600 if former else 0o666, exist_ok=False)
-            with partial.open("wb") as file:
-                if former:
-                    _copy_permissions(former, partial)
-                yield file
-                sync(file)
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[tuple[Path, os.stat_result | None]]:
-    """Yields a free name that is renamed to `path` at the end, and the status of what is at `path` now."""
-    target = Path(os.path.realpath(path))
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = partial_path(target)
-    _remove(partial)  # A killed process may have had the same id, as is usual in containers.
-    with removed_on_failure(partial):
-        yield partial, target.stat() if target.exists() else None
-        partial.replace(target)
-    folder = os.open(target.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
-
-
-def _copy_permissions(former: os.stat_result, path: Path) -> None:
-    """Gives `path` the former group, mode and owner, as far as this user and this file system allow."""
-    mode = stat.S_IMODE(former.st_mode)
-    with suppress(OSError):
-        os.chown(path, -1, former.st_gid)
-    if path.stat().st_gid != former.st_gid:  # Another group must get no more than everyone had.
-        everyones = mode & stat.S_IRWXO
-        mode &= ~stat.S_IRWXG | everyones << 3
-    with suppress(OSError):
-        path.chmod(mode)
-        os.chown(path, former.st_uid, -1)
-
-
-def write_text(path: str | Path, text: str) -> None:
-    with atomic_write(path) as file:
-        file.write(text.encode(errors="backslashreplace"))
-
-
 def sync(file: BinaryIO) -> None:
+    """Waits until everything that was written to `file` is on the disk."""
     file.flush()
     os.fsync(file.fileno())
 
@@ -240,10 +90,11 @@ def locked(path: Path, busy: str | None = None) -> Iterator[BinaryIO]:
 
 
 def file_digest(path: str | Path) -> str:
+    """Returns the SHA-256 of a file's bytes, in hexadecimal."""
     with open_input(path) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def fingerprint(value: Any) -> str:
-    """A short name for a JSON value."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
+    """Returns a short hash of a JSON value, which is fit to be a file's name."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:_FINGERPRINT_DIGITS]

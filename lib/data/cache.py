@@ -19,10 +19,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..atomic import PARTIAL, removed_on_failure, write_text
 from ..console import log, progress_bar
 from ..errors import UsageError
-from ..files import PARTIAL, file_digest, fingerprint, locked, removed_on_failure, sync, write_text, writing
-from ..hardware import usable_cores
+from ..files import file_digest, fingerprint, locked, sync, writing
+from ..process import usable_cores
 from . import text
 from .mapping import mapped
 from .ragged import Array, Ragged

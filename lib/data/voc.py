@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 import sentencepiece
 
+from ..atomic import write_text
 from ..errors import UsageError
-from ..files import compression_of, fingerprint, read_small, write_text
+from ..files import compression_of, fingerprint, read_small
 from .ragged import Array, Ragged
 from .text import tidy
 

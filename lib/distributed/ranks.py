@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from ..errors import TickmtError, UsageError, missing_extra
-from ..hardware import default_environment, forked_error, usable_cores
+from ..process import default_environment, forked_error, usable_cores
 
 T = TypeVar("T")
 R = TypeVar("R")
