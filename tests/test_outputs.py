@@ -17,8 +17,8 @@ import yaml
 from helpers import NMT, ROOT, read_lines, run, start, wait_until, weights, write_lines
 
 import tickmt
+from tickmt.atomic import atomic_write
 from tickmt.data.voc import load_voc
-from tickmt.files import atomic_write
 
 STORED = ROOT / "tests/fixtures/format-1"
 SOURCE = read_lines(STORED / "dev.en")[0]

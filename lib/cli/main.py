@@ -10,7 +10,7 @@ import traceback
 from contextlib import nullcontext
 from typing import NoReturn
 
-from .. import __version__, hardware
+from .. import __version__, process, tf_runtime
 from ..console import discard, log_to_console
 from ..distributed.ranks import Ranks, connect, launch
 from ..errors import EXIT_FAILED, EXIT_RESUMABLE, TickmtError, UsageError, unknown
@@ -34,7 +34,7 @@ _GRACE_SECONDS = 3
 
 def main() -> NoReturn:
     sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
-    hardware.silence_tensorflow()
+    tf_runtime.silence_tensorflow()
     if sys.argv[1:2] in (["export"], ["import"]):  # They need no GPU, and must not take one's memory from a run.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     status = run(sys.argv[1:])
@@ -59,7 +59,7 @@ def run(argv: list[str]) -> int:
         module = importlib.import_module(f".{command}_" if command == "import" else f".{command}", __package__)
         if ranks.size > 1 and command not in _ON_ALL_RANKS:
             raise UsageError(f"nmt {command} runs as one process; start it without mpirun")
-        with hardware.keeping_freed_memory() if command in _RUNS_A_MODEL else nullcontext():
+        with process.keeping_freed_memory() if command in _RUNS_A_MODEL else nullcontext():
             status = module.main(argv[1:], ranks) or 0
         sys.stdout.flush()
         return status

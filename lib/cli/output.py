@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from typing import TypeVar
 
+from ..atomic import atomic_write, descriptor_of
 from ..console import progress_bar
 from ..distributed.ranks import Ranks
-from ..files import atomic_write, descriptor_of, writing
+from ..files import writing
 
 T = TypeVar("T")
 STANDARD_OUTPUT = "-"

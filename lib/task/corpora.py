@@ -6,6 +6,7 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
+from ..atomic import write_text
 from ..console import log
 from ..data.batching import MAKERS
 from ..data.cache import TextCorpus, open_corpus
@@ -17,7 +18,6 @@ from ..data.text import read_whole
 from ..data.text_field import tagged
 from ..data.voc import EOS
 from ..errors import UsageError
-from ..files import write_text
 from ..plugins import is_users_class
 from ..settings.training import CorpusOptions, Settings
 from ..train.evalset import EvalSet, find_metric

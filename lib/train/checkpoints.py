@@ -15,10 +15,11 @@ from typing import Any
 
 import numpy as np
 
+from ..atomic import atomic_write
 from ..console import log
 from ..data.ragged import Array
 from ..errors import TickmtError, UsageError
-from ..files import atomic_write, open_input, writing
+from ..files import open_input, writing
 from .health import diverged
 
 FORMAT_VERSION = 1

@@ -15,8 +15,9 @@ from typing import Any, BinaryIO
 import yaml
 
 from .. import __version__
+from ..atomic import PARTIAL, write_text
 from ..errors import TickmtError, UsageError
-from ..files import PARTIAL, locked, read_small, write_text
+from ..files import locked, read_small
 from ..settings import schema
 from ..settings.layering import SIZES
 from ..settings.sources import read_yaml

@@ -5,8 +5,8 @@ from dataclasses import asdict
 from ..console import log
 from ..data.stream import Position
 from ..errors import UsageError
-from ..hardware import release_freed_memory
 from ..layers.weights import assign, values_of
+from ..process import release_freed_memory
 from ..settings.span import Clock
 from .checkpoints import Arrays, Snapshot, Start, check_fit, misfits
 from .health import Health

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ...atomic import write_text
 from ...console import log
 from ...distributed.ranks import Ranks
-from ...files import write_text
 from ...hardware import Hardware
 from ...train.evalset import EvalSet
 from ...train.run import Run

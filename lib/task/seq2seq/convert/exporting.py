@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ....atomic import atomic_folder, write_text
 from ....data.voc import MarianVoc, SubwordVoc
 from ....errors import UsageError
-from ....files import atomic_folder, write_text
 from ....settings import schema
 from ....settings.sources import require
 from ...loading import load_weights

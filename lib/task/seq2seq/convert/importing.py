@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from .... import hardware
+from .... import tf_runtime
+from ....atomic import removed_on_failure
 from ....errors import UsageError
-from ....files import removed_on_failure
 from ....settings import schema
 from ....settings.training import Settings
 from ....train.checkpoints import check_fit
@@ -24,7 +24,7 @@ def import_model(settings: ImportSettings) -> None:
     if folder.config.exists() or folder.checkpoints.path.exists():
         raise UsageError(f"{folder.path} already holds a run; choose a new folder")
     spec, weights = importer.read(settings)
-    with hardware.import_tensorflow().Graph().as_default():  # A graph gives the shapes without starting any device.
+    with tf_runtime.import_tensorflow().Graph().as_default():  # A graph gives the shapes without starting any device.
         from ..models.building import build_network
 
         check_fit(weights, build_network(spec).weights, settings.weights)

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from ....atomic import removed_on_failure
 from ....data.ragged import Array
 from ....data.voc import EOS, UNK
 from ....distributed.ranks import Ranks
 from ....errors import UsageError, missing_extra
-from ....files import removed_on_failure
-from ....hardware import never_free_after_fork, usable_cores, wanted_gpus
+from ....hardware import wanted_gpus
+from ....process import never_free_after_fork, usable_cores
 from ....settings.training import HardwareSettings
 from ...loading import LoadedWeights
 from ..models.ctranslate2_model import check_convertible, positions, token_names, write_model
