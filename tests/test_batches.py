@@ -1,5 +1,6 @@
 """Shuffling, batch makers, the stream and packing."""
 
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -8,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tickmt.data.batching import MAKERS, group_by_cost
-from tickmt.data.examples import Lines
+from tickmt.data.examples import Examples, Lines, Mixture
 from tickmt.data.packing import FewShapes, TightShapes, lay_out
 from tickmt.data.ragged import Batch, Ragged
 from tickmt.data.shuffle import BlockShuffleIterator, ShuffleIterator
@@ -94,6 +95,54 @@ def test_seeking_gives_the_rest_of_the_stream(maker):
                 expected.keys.tolist(),
                 expected_at,
             )
+
+
+@dataclass
+class Lengthened:
+    """Wraps examples, and adds to each sentence a number of tokens that depends on its name and the epoch."""
+
+    inner: Examples
+
+    def __len__(self):
+        return len(self.inner)
+
+    def names(self, places, epoch):
+        return self.inner.names(places, epoch)
+
+    def lengths_of(self, names, epoch):
+        return self.inner.lengths_of(names, epoch) + (names + 4 * epoch) % 9
+
+    def take(self, names, epoch):
+        batch = self.inner.take(names, epoch)
+        added = ((names + 4 * epoch) % 9).tolist()
+        sides = [[ids + ids[:1] * count for ids, count in zip(side.tolist(), added)] for side in batch.sides]
+        return Batch(tuple(map(Ragged.of, sides)), batch.keys)
+
+
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_examples_that_change_by_epoch_keep_the_budget_and_resume_exactly(is_mixed):
+    lengths = random_lengths(100, 10)
+
+    def stream_from(position):
+        corpus = Lengthened(Lines(sides_of(lengths), np.arange(len(lengths))))
+        examples = Mixture([corpus, corpus], [1, 3], seed=7) if is_mixed else corpus
+        stream = CostBufferIterator(examples, ShuffleIterator(len(examples), 7), BatchSettings(batch_len=60), 7)
+        return stream.batches(position)
+
+    def contents(batches):
+        return [([side.tolist() for side in batch.sides], batch.keys.tolist(), after) for batch, after in batches]
+
+    batches = stream_from(Position())
+    for epoch in range(3):
+        for batch in epoch_of(batches):
+            expected = [max(lengths[pair]) + (pair + 4 * epoch) % 9 for pair in pairs_in(batch)]
+            assert batch.sizes.tolist() == expected
+            assert len(batch) * max(expected) <= 60
+
+    whole = contents(islice(stream_from(Position()), 120))
+    assert whole[-1][-1].epoch >= 2
+    for index, (_, _, position) in enumerate(whole[:-3]):
+        assert contents(islice(stream_from(position), 3)) == whole[index + 1 : index + 4]
 
 
 @given(size=st.integers(1, 500), block=st.integers(1, 40), pooled=st.integers(1, 5), window=st.integers(20, 99))

@@ -116,9 +116,9 @@ def test_a_split_off_dev_source_is_in_no_corpus(toy, tmp_path, models):
         }
     files = {"corpora": corpora, "train_src": "", "train_dst": "", "ivoc": tmp_path / "voc", "ovoc": tmp_path / "voc"}
     prepared = prepare(configure(toy.settings("", **files, dev_split=10, models=models)))
-    parts = prepared.stream.examples.parts
+    parts = prepared.stream.examples.corpora
     for side, dev_set in enumerate(prepared.plan.dev_sets):
-        trained_on = {numbers[ids[0] - 3] for part in parts for ids in part.take(part.kept).sides[side].tolist()}
+        trained_on = {numbers[ids[0] - 3] for part in parts for ids in part.take(part.kept, 0).sides[side].tolist()}
         assert len(dev_set.lines[0]) == 10
         assert trained_on.isdisjoint(dev_set.lines[0])
         assert len(trained_on) > 170

@@ -29,11 +29,11 @@ def test_each_token_is_predicted_once_from_those_before_it(lengths, size, data):
     numbers, stride = iter(range(3, 1000)), data.draw(st.integers(1, size))
     rows = [[next(numbers) for _ in range(length)] for length in lengths]
     windows = Windows.of(Ragged.of(rows), size, stride)
-    read, predicted = windows.take(np.arange(len(windows))).sides
+    read, predicted = windows.take(np.arange(len(windows)), epoch=0).sides
     is_scored = predicted.ids != CONTEXT
     assert predicted.ids[is_scored].tolist() == [token for row in rows for token in row]
     assert read.ids[is_scored].tolist() == [token for row in rows for token in (BOS, *row[:-1])]
-    assert np.array_equal(read.lengths, windows.lengths_of(np.arange(len(windows)))[0])
+    assert np.array_equal(read.lengths, windows.lengths_of(np.arange(len(windows)), epoch=0)[0])
     assert all(0 < len(row) <= size and row[-1] != CONTEXT for row in predicted.tolist())
 
 

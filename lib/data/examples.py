@@ -1,4 +1,4 @@
-"""What a stream draws from: the lines of a corpus, or a weighted mixture of corpora."""
+"""Defines what the stream of batches draws from: the lines of a corpus, or a weighted mixture of corpora."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,79 +10,108 @@ from ..settings.training import MAX_CORPORA
 from .ragged import Array, Batch, Ragged, offsets
 from .shuffle import permute, scramble
 
-_NAMES = 1 << 40  # In one corpus.
-_REPEATS = 1 << 12
+_NAMES_PER_CORPUS = 1 << 40
+_DISTINCT_PASSES = 1 << 12  # A mixture's names repeat after so many passes over a corpus, in order to fit in 64 bits.
 
 
 class Examples(Protocol):
-    """An example has a name: a number that finds it, and that seeds its dropout."""
+    """The training examples of a run, as the stream of batches sees them.
+
+    A *place* is a number in `range(len(self))`, which is what gets shuffled. A *name* is the number that finds an
+    example and seeds its dropout; for a plain corpus it is the line's index.
+
+    To change examples from epoch to epoch, as augmentation does, write an `Examples` that wraps another. Its changes
+    may depend only on a seed, the epoch and the name: the stream asks for lengths well before it takes a batch, from
+    another thread, and again after resuming. Wrap each corpus and not their `Mixture`, whose `take` reorders.
+    """
 
     def __len__(self) -> int:
-        """In an epoch."""
+        """Returns the number of examples in an epoch, which is the same for all epochs."""
 
     def names(self, places: Array, epoch: int) -> Array:
-        """Of the examples at these places in `range(len(self))`."""
+        """Returns the names [examples] of the examples at these `places` [examples]."""
 
-    def lengths_of(self, names: Array) -> Array:
-        """[sides, examples]"""
+    def lengths_of(self, names: Array, epoch: int) -> Array:
+        """Returns the lengths [sides, examples] that `take` gives in this epoch. Batches are cut by them."""
 
-    def take(self, names: Array) -> Batch:
-        """A mixture groups them by corpus; the others keep their order."""
+    def take(self, names: Array, epoch: int) -> Batch:
+        """Returns the examples as they are in this epoch. A mixture groups them by corpus; others keep their order."""
 
 
 @dataclass(frozen=True)
 class Lines:
+    """The `Examples` of one corpus: each kept line is an example, and is the same in every epoch."""
+
     sides: tuple[Ragged, ...]
-    kept: Array
+    kept: Array  # [examples]: the indices of the lines that are trained on.
 
     def __len__(self) -> int:
         return len(self.kept)
 
     def names(self, places: Array, epoch: int) -> Array:
+        """Returns the line indices [examples] of the kept lines at these `places`."""
         return self.kept[places]
 
-    def lengths_of(self, names: Array) -> Array:
+    def lengths_of(self, names: Array, epoch: int) -> Array:
+        """Returns the lines' lengths with EOS, as [sides, examples]."""
         return np.stack([side.lengths_of(names) for side in self.sides])
 
-    def take(self, names: Array) -> Batch:
+    def take(self, names: Array, epoch: int) -> Batch:
+        """Returns the lines as a batch, in the order of `names`."""
         return Batch(tuple(side.take(names) for side in self.sides), scramble(names))
 
 
 class Mixture:
-    """An epoch has as many examples as all parts together, and each part gets its share of them.
+    """The `Examples` of several corpora. An epoch is as long as all of them together, and is divided by `weights`.
 
-    A part goes round and round one random order, from epoch to epoch, so all its examples come equally often.
+    Each corpus goes round and round one random order, from epoch to epoch, so all its examples come equally often.
     """
 
-    def __init__(self, parts: Sequence[Examples], weights: Sequence[float], seed: int) -> None:
-        self.parts, self.seed = parts, seed
-        shares = np.array(weights) / sum(weights)
-        self.quotas = np.maximum(1, np.rint(shares * sum(map(len, parts)))).astype(np.int64)
-        self._starts = offsets(self.quotas)
+    def __init__(self, corpora: Sequence[Examples], weights: Sequence[float], seed: int) -> None:
+        self.corpora = corpora
+        self.seed = seed
+        probs = np.array(weights) / sum(weights)
+        total = sum(map(len, corpora))
+        self.quotas = np.maximum(1, np.rint(probs * total)).astype(np.int64)  # [corpora]: examples in an epoch.
+        self._first_places = offsets(self.quotas)
 
     def __len__(self) -> int:
-        return int(self._starts[-1])
+        return int(self._first_places[-1])
 
     def names(self, places: Array, epoch: int) -> Array:
-        """A name also tells the rounds of an epoch apart, so that a repeated example has other dropout."""
-        owners, names = np.searchsorted(self._starts, places, "right") - 1, np.empty_like(places)
-        for owner in np.unique(owners).tolist():
-            part, is_own = self.parts[owner], owners == owner
-            rounds, within = np.divmod(epoch * self.quotas[owner] + places[is_own] - self._starts[owner], len(part))
-            own = part.names(permute(within, len(part), self.seed, owner, MAX_CORPORA), epoch)
-            names[is_own] = (rounds % _REPEATS * MAX_CORPORA + owner) * _NAMES + own
+        """Returns names [examples] that combine the pass over a corpus, the corpus, and the example's name in it.
+
+        The pass is there so that an example which is repeated within an epoch has other dropout each time.
+        """
+        corpus_indices = np.searchsorted(self._first_places, places, "right") - 1
+        names = np.empty_like(places)
+        for index in np.unique(corpus_indices).tolist():
+            corpus = self.corpora[index]
+            is_own = corpus_indices == index
+            drawn_before = epoch * self.quotas[index] + places[is_own] - self._first_places[index]
+            passes, own_places = np.divmod(drawn_before, len(corpus))
+            # MAX_CORPORA serves here only to set this order's seed apart from those of the epochs.
+            own_names = corpus.names(permute(own_places, len(corpus), self.seed, index, MAX_CORPORA), epoch)
+            names[is_own] = (passes % _DISTINCT_PASSES * MAX_CORPORA + index) * _NAMES_PER_CORPUS + own_names
         return names
 
-    def lengths_of(self, names: Array) -> Array:
-        groups = self._groups(names)
-        lengths = np.concatenate([part.lengths_of(names[index] % _NAMES) for part, index in groups], axis=1)
-        return lengths[:, np.argsort(np.concatenate([index for _, index in groups]))]
+    def lengths_of(self, names: Array, epoch: int) -> Array:
+        """Returns the lengths [sides, examples], in the order of `names`."""
+        groups = self._by_corpus(names)
+        lengths = [corpus.lengths_of(names[index] % _NAMES_PER_CORPUS, epoch) for corpus, index in groups]
+        grouped_order = np.concatenate([index for _, index in groups])
+        return np.concatenate(lengths, axis=1)[:, np.argsort(grouped_order)]
 
-    def take(self, names: Array) -> Batch:
-        groups = self._groups(names)
-        sides = zip(*(part.take(names[index] % _NAMES).sides for part, index in groups))
-        return Batch(tuple(map(Ragged.join, sides)), scramble(np.concatenate([names[index] for _, index in groups])))
+    def take(self, names: Array, epoch: int) -> Batch:
+        """Returns the examples as a batch, grouped by corpus."""
+        groups = self._by_corpus(names)
+        batches = [corpus.take(names[index] % _NAMES_PER_CORPUS, epoch) for corpus, index in groups]
+        sides = tuple(map(Ragged.join, zip(*(batch.sides for batch in batches))))
+        grouped_names = np.concatenate([names[index] for _, index in groups])
+        return Batch(sides, scramble(grouped_names))
 
-    def _groups(self, names: Array) -> list[tuple[Examples, Array]]:
-        owners = names // _NAMES % MAX_CORPORA
-        return [(self.parts[owner], np.flatnonzero(owners == owner)) for owner in np.unique(owners).tolist()]
+    def _by_corpus(self, names: Array) -> list[tuple[Examples, Array]]:
+        """Returns each corpus that occurs in `names`, with the indices at which it does."""
+        corpus_indices = names // _NAMES_PER_CORPUS % MAX_CORPORA
+        present = np.unique(corpus_indices).tolist()
+        return [(self.corpora[index], np.flatnonzero(corpus_indices == index)) for index in present]

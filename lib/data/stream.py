@@ -1,4 +1,8 @@
-"""The endless stream of batches, which depends on the seed and the position and on nothing else."""
+"""Makes the endless stream of batches, which depends on the seed and the position and on nothing else.
+
+Three sizes nest here. A *window* is the run of shuffled examples that a batch maker sorts and cuts at one time.
+A *batch* is one of those cuts. A *buffer* holds the batches of some windows, which are then reordered by cost.
+"""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,11 +16,14 @@ from .examples import Examples
 from .ragged import Array, Batch
 from .shuffle import ShuffleIterator, random_keys
 
-_MIN_BUFFER = 1024
+_MIN_BUFFER_BATCHES = 1024
 
 
 class Position(NamedTuple):
-    """All that resuming needs. Both counts are examples since the epoch began."""
+    """A point in the stream, which is all that resuming needs. Both counts are examples since the epoch began.
+
+    After an epoch's last batch comes the position of the next epoch, so a `taken` of 0 marks that boundary.
+    """
 
     epoch: int = 0
     buffer_start: int = 0
@@ -24,61 +31,87 @@ class Position(NamedTuple):
 
 
 class CostBufferIterator:
-    """Forms batches a buffer at a time. A buffer owes nothing to the one before, so any can be sought."""
+    """Forms batches a buffer at a time. A buffer owes nothing to the one before, so resuming rebuilds only one.
+
+    Within a buffer, neighbouring batches cost about the same, so that the ranks of an update finish together.
+    """
 
     def __init__(self, examples: Examples, order: ShuffleIterator, settings: BatchSettings, seed: int) -> None:
-        self.examples, self.order, self.settings, self.seed = examples, order, settings, seed
+        self.examples = examples
+        self.order = order
+        self.settings = settings
+        self.seed = seed
 
     def epochs_at(self, position: Position) -> float:
+        """Returns how many epochs have passed at `position`, with the fraction of the current one."""
         return position.epoch + position.taken / len(self.examples)
 
     def batches(self, position: Position) -> Iterator[tuple[Batch, Position]]:
-        """The batches from `position` on, each with the position after it."""
-        epoch, start, skip = position if position.taken < len(self.examples) else Position(position.epoch + 1)
+        """Yields the batches from `position` on, each with the position after it. A thread forms the next buffer."""
+        if position.taken >= len(self.examples):
+            position = Position(position.epoch + 1)
+        epoch, start, already_taken = position
         with ThreadPoolExecutor(1) as ahead:
-            coming = ahead.submit(self._buffer, epoch, start)
+            next_buffer = ahead.submit(self._buffer, epoch, start)
             while True:
-                buffer = coming.result()
+                buffer = next_buffer.result()
                 end = start + sum(map(len, buffer))
                 following = Position(epoch, end, end) if end < len(self.examples) else Position(epoch + 1)
-                coming = ahead.submit(self._buffer, following.epoch, following.buffer_start)
-                epoch_key, taken = random_keys(1, self.seed, epoch), start
+                next_buffer = ahead.submit(self._buffer, following.epoch, following.buffer_start)
+                epoch_key = random_keys(1, self.seed, epoch)  # It gives an example other dropout in each epoch.
+                taken = start
                 for names in buffer:
                     taken += len(names)
-                    if taken > skip:
-                        batch = self.examples.take(names)
+                    if taken > already_taken:
+                        batch = self.examples.take(names, epoch)
                         after = following if taken == end else Position(epoch, start, taken)
                         yield Batch(batch.sides, batch.keys ^ epoch_key), after
-                skip = skip if following.epoch == epoch else 0
+                if following.epoch != epoch:
+                    already_taken = 0
                 epoch, start, _ = following
 
     def _buffer(self, epoch: int, start: int) -> list[Array]:
-        """The examples' names for each batch in the buffer that begins `start` examples into the epoch."""
-        settings, maker = self.settings, MAKERS[self.settings.batch_maker]
-        shuffled = settings.batch_shuffle_len if "batch_shuffle_len" in maker.own_settings else 0
-        wanted, window = max(settings.cost_buffer_len, shuffled, _MIN_BUFFER), maker.window(settings)
+        """Returns the examples' names for each batch in the buffer that begins `start` examples into the epoch."""
+        settings = self.settings
+        shuffles_batches = "batch_shuffle_len" in MAKERS[settings.batch_maker].own_settings
+        batch_shuffle_len = settings.batch_shuffle_len if shuffles_batches else 0
+        wanted = max(settings.cost_buffer_len, batch_shuffle_len, _MIN_BUFFER_BATCHES)
         rng = np.random.default_rng([self.seed, epoch, start])
+        batches, costs = self._cut_windows(epoch, start, wanted, rng)
+        order = np.arange(len(batches))
+        for stretch in _stretches(order, batch_shuffle_len):
+            rng.shuffle(stretch)
+        for stretch in _stretches(order, settings.cost_buffer_len):
+            stretch[:] = stretch[group_by_cost(costs[stretch], rng)]
+        return [batches[index] for index in order]
+
+    def _cut_windows(self, epoch: int, start: int, wanted: int, rng: np.random.Generator) -> tuple[list[Array], Array]:
+        """Cuts windows from `start` on, until there are `wanted` batches or the epoch ends.
+
+        Returns the examples' names for each batch, and the costs [batches], which are the tokens on all sides.
+        """
+        maker = MAKERS[self.settings.batch_maker]
+        window = maker.window(self.settings)
         batches: list[Array] = []
         costs: list[int] = []
         carried = np.zeros(0, np.int64)
         while start < len(self.examples) and len(batches) < wanted:
-            names = np.concatenate([carried, self.examples.names(self.order.window(epoch, start, window), epoch)])
-            lengths = self.examples.lengths_of(names)
-            cuts = maker.cut(lengths, settings, start // window % 2 == 1)
+            places = self.order.window(epoch, start, window)
+            names = np.concatenate([carried, self.examples.names(places, epoch)])
+            lengths = self.examples.lengths_of(names, epoch)
+            is_odd_window = start // window % 2 == 1
+            cuts = maker.cut(lengths, self.settings, is_odd_window)
             start += window
-            if maker.carries and start < len(self.examples) and len(batches) + len(cuts) <= wanted:
+            has_next_window = start < len(self.examples) and len(batches) + len(cuts) <= wanted
+            if maker.carries and has_next_window:
                 carried = names[cuts.pop()]
             tokens = lengths.sum(axis=0)
             for index in rng.permutation(len(cuts)) if maker.shuffles_window else range(len(cuts)):
                 batches.append(names[cuts[index]])
                 costs.append(tokens[cuts[index]].sum())
-        order, cost = np.arange(len(batches)), np.array(costs)
-        for part in _parts(order, shuffled):
-            rng.shuffle(part)
-        for part in _parts(order, settings.cost_buffer_len):
-            part[:] = part[group_by_cost(cost[part], rng)]
-        return [batches[index] for index in order]
+        return batches, np.array(costs)
 
 
-def _parts(order: Array, size: int) -> list[Array]:
+def _stretches(order: Array, size: int) -> list[Array]:
+    """Returns consecutive views of `order` of that size, through which it can be changed. A size of 0 gives none."""
     return np.split(order, range(size, len(order), size)) if size else []

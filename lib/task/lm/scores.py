@@ -47,7 +47,7 @@ class WindowScorer:
         """As `Scorer.tokens`."""
         windows, parts = Windows.of(text, *self._spacing), [np.zeros((1 + with_places, 0))]
         for start in range(0, len(windows), _WINDOWS):
-            batch = windows.take(np.arange(start, min(start + _WINDOWS, len(windows))))
+            batch = windows.take(np.arange(start, min(start + _WINDOWS, len(windows))), epoch=0)
             parts.append(self._scorer.tokens(batch, with_places)[:, batch.sides[-1].ids != CONTEXT])
         return np.concatenate(parts, axis=1)
 
