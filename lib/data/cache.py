@@ -31,8 +31,9 @@ from .shuffle import scramble
 from .text_field import TextField
 from .voc import UNK, Voc
 
-_VERSION = 3
-Block = tuple[int, list[list[bytes]]]
+_VERSION = 3  # This is part of each folder's name, so raising it makes every corpus be encoded anew.
+_BLOCKS_PER_WORKER = 2
+Block = tuple[int, text.Columns]  # The number of the first line, and the same undecoded lines of each file.
 
 
 class Encoded(NamedTuple):
@@ -46,7 +47,10 @@ class Encoded(NamedTuple):
 
 @dataclass(frozen=True)
 class TextCorpus:
-    """A file for each column, or one file with a tab between the columns."""
+    """A corpus as text: a file for each column, or one file with a tab between the columns (a *pasted* file).
+
+    Each of the `text_fields` makes one side of the examples.
+    """
 
     paths: Sequence[str]
     text_fields: Sequence[TextField]
@@ -58,17 +62,19 @@ class TextCorpus:
         return 1 + max(text_field.column for text_field in self.text_fields)
 
     def path_of(self, text_field: TextField) -> str:
+        """Returns the file that holds the text of this side."""
         return self.paths[min(text_field.column, len(self.paths) - 1)]
 
     def blocks(self) -> Iterator[tuple[Block, int]]:
-        """Undecoded blocks, each with the number of columns that a pasted line must have."""
+        """Yields undecoded blocks, each with the number of columns that a pasted line must have."""
         columns = 0
         for first, raw in text.aligned_blocks(self.paths):
-            columns = columns or next((line.count(b"\t") + 1 for line in raw[0] if line.strip()), 0)
+            if not columns:  # The first line with text decides.
+                columns = next((line.count(b"\t") + 1 for line in raw[0] if line.strip()), 0)
             yield (first, raw), columns
 
     def lines(self, block: Block, columns: int) -> tuple[list[list[str]], int]:
-        """The tidy lines of each column, and how many examples were skipped, and so left empty."""
+        """Returns the tidy lines of each column, and how many examples were skipped, and so left empty."""
         first, raw = block
         files = [text.decode(lines, path, first, self.skip_bad_lines) for path, lines in zip(self.paths, raw)]
         skipped = sum(None in example for example in zip(*files))
@@ -78,6 +84,7 @@ class TextCorpus:
         return [[text.tidy(line or "") for line in lines] for lines in files], skipped
 
     def _cells(self, line: str, number: int, columns: int) -> list[str]:
+        """Splits a pasted line at its tabs, and refuses it if it has the wrong number of columns."""
         if not text.tidy(line):
             return [""] * self.width
         cells = line.split("\t")
@@ -89,16 +96,17 @@ class TextCorpus:
         return cells
 
     def encode(self, block: Block, columns: int) -> Encoded:
+        """Returns a block's ids, with its counts of skipped examples, of bytes and of each side's unknown tokens."""
+        first_line, _ = block
         lines, skipped = self.lines(block, columns)
         sides = [
-            text_field.encode(lines[text_field.column], self.path_of(text_field), block[0])
+            text_field.encode(lines[text_field.column], self.path_of(text_field), first_line)
             for text_field in self.text_fields
         ]
         counts = Counter(skipped=skipped, bytes=sum(len(line) + 1 for column in lines for line in column))
         for index, (side, text_field) in enumerate(zip(sides, self.text_fields)):
-            counts[f"unknown{index}"] = int(
-                np.sum(side.ids == UNK) - text_field.tag.count(UNK) * np.sum(side.lengths > 1)
-            )
+            unknown_in_tags = text_field.tag.count(UNK) * np.count_nonzero(side.lengths > 1)
+            counts[f"unknown{index}"] = int(np.sum(side.ids == UNK) - unknown_in_tags)
         return Encoded(sides, _checksums(lines), text_hashes(lines), counts)
 
 
@@ -111,7 +119,7 @@ class Corpus:
     sides: tuple[Ragged, ...]
     checksums: Array  # [examples]: these identify the corpus and choose its dev split, so they must never change.
     hashes: Array  # [examples, columns]: unlike checksums, these are equal only where the text is.
-    facts: dict[str, Any]
+    facts: dict[str, Any]  # These are the totals of `Encoded.counts`, and a description of the `content`.
 
     def __len__(self) -> int:
         return len(self.hashes)
@@ -132,12 +140,13 @@ def example_hashes(hashes: Array) -> Array:
 
 
 def _checksums(columns: Sequence[Sequence[str]]) -> Array:
+    """Returns a hash [examples] that combines the CRC-32 of each column's line."""
     checksums = [np.fromiter((zlib.crc32(line.encode()) for line in lines), np.uint64) for lines in columns]
     return example_hashes(np.stack(checksums, axis=1))
 
 
 def open_corpus(source: TextCorpus, cache_dir: str = "") -> Corpus:
-    """The corpus from the cache, which is first filled if files or vocabularies are new to it."""
+    """Returns the corpus from the cache, which is first filled if the files or vocabularies are new to it."""
     for path in source.paths:
         text.check_readable(path)
         if not Path(path).is_file():
@@ -173,7 +182,7 @@ def cached(folder: Path, fill: Callable[[Path], dict[str, Any]]) -> dict[str, An
 
 
 def _is_whole(folder: Path) -> bool:
-    """Clusters purge old files from scratch space one by one, so each is looked for."""
+    """Tells whether each file is there at its full size, as clusters purge old files from scratch space one by one."""
     try:
         sizes = json.loads((folder / "facts.json").read_bytes())["sizes"]
         return all((folder / name).stat().st_size == size for name, size in sizes.items())
@@ -193,8 +202,9 @@ def _id_type(voc: Voc) -> type:
 
 
 def _fill(folder: Path, source: TextCorpus) -> dict[str, Any]:
+    """Encodes the corpus into `folder`, with the two arrays of a `Ragged` for each side, and returns its facts."""
     counts: Counter[str] = Counter()
-    content = 0
+    content_checksum = 0
     with ExitStack() as stack:
         blocks = _encode_all(source, stack)
         names = [f"{kind}{index}" for kind in ("ids", "bounds") for index in range(len(source.text_fields))]
@@ -210,7 +220,7 @@ def _fill(folder: Path, source: TextCorpus) -> dict[str, Any]:
                 counts[f"ids{index}"] += len(side.ids)
             files["hashes"].write(hashes.tobytes())
             files["checksums"].write(checksums.tobytes())
-            content = zlib.crc32(checksums.tobytes(), content)
+            content_checksum = zlib.crc32(checksums.tobytes(), content_checksum)
             counts.update(block_counts, lines=len(hashes))
             bar.update(task, description=f"encoding: {counts['lines']:,} lines")
         for file in files.values():
@@ -218,13 +228,14 @@ def _fill(folder: Path, source: TextCorpus) -> dict[str, Any]:
     if not counts["lines"]:
         raise UsageError(f"{source.paths[0]} is empty")
     log.info("Encoded %s lines of %s", f"{counts['lines']:,}", " and ".join(source.paths))
-    return {**counts, "content": f"{counts['lines']} lines, checksum {content:08x}"}
+    return {**counts, "content": f"{counts['lines']} lines, checksum {content_checksum:08x}"}
 
 
 def _encode_all(source: TextCorpus, stack: ExitStack) -> Iterator[Encoded]:
-    """Encoded blocks in order. Workers are forked at once, before the caller starts any thread."""
-    blocks, workers = source.blocks(), len(usable_cores())
-    head = list(islice(blocks, 2 * workers))
+    """Returns the encoded blocks in order. Workers are forked at once, before the caller starts any thread."""
+    blocks = source.blocks()
+    workers = len(usable_cores())
+    head = list(islice(blocks, _BLOCKS_PER_WORKER * workers))
     may_have_children = not multiprocessing.current_process().daemon  # The workers of a `Pool` may not.
     if workers == 1 or len(head) < 2 or not may_have_children:
         return (source.encode(*block) for block in chain(head, blocks))
@@ -244,6 +255,7 @@ _worker_source: TextCorpus
 
 
 def _start_worker(source: TextCorpus) -> None:
+    """Sets up a forked worker, which leaves interruptions to its parent and ends when that does."""
     global _worker_source
     _worker_source = source
     for number in (signal.SIGINT, signal.SIGUSR1):

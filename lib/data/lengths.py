@@ -1,4 +1,4 @@
-"""Statistics of a corpus's sentence lengths, gathered in bounded memory."""
+"""Gathers statistics of a corpus's sentence lengths, in bounded memory."""
 
 from collections import Counter
 

@@ -31,6 +31,6 @@ def mapped(path: Path, dtype: type) -> Array:
         address = _LIBC.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)
     if address == _MAP_FAILED:
         raise TickmtError(f"cannot map {path}: {os.strerror(ctypes.get_errno())}")
-    memory = (ctypes.c_char * size).from_address(address)
-    weakref.finalize(memory, _LIBC.munmap, address, size).atexit = False  # Threads may still read it at the exit.
-    return np.frombuffer(memoryview(memory).toreadonly(), dtype)
+    buffer = (ctypes.c_char * size).from_address(address)
+    weakref.finalize(buffer, _LIBC.munmap, address, size).atexit = False  # Threads may still read it at the exit.
+    return np.frombuffer(memoryview(buffer).toreadonly(), dtype)

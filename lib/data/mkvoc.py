@@ -22,10 +22,13 @@ from .voc import BOS, EOS, SPECIALS, UNK, SubwordVoc, Voc
 
 _MAX_TRAINING_CHARS = 1000  # SentencePiece passes over longer lines, so they are cut to this.
 _COVERAGE_LINES = 20_000
+_BYTE_TOKENS = 256
 
 
 @dataclass(frozen=True)
 class VocSettings:
+    """The settings of `nmt mkvoc`."""
+
     text: list[str] = setting([], "Text to learn from. Repeat it for a joint vocabulary.")
     outvoc: str = setting("", "The file to write.")
     n_words: int = setting(0, "The most tokens, special ones not counted.", least=1)
@@ -39,6 +42,7 @@ class VocSettings:
 
 
 def write_voc(settings: VocSettings) -> tuple[Voc, float]:
+    """Learns a vocabulary and saves it. Returns it with its coverage, as `make_voc` does."""
     require(settings, "text", "outvoc", "n_words")
     refuse_overwriting(settings.outvoc, *settings.text)
     voc, coverage = make_voc(settings)
@@ -47,15 +51,16 @@ def write_voc(settings: VocSettings) -> tuple[Voc, float]:
 
 
 def make_voc(settings: VocSettings) -> tuple[Voc, float]:
-    """The vocabulary, and the share of the text's tokens that it holds (for subwords: not as bytes)."""
+    """Returns the vocabulary, and the fraction of the text's tokens that it holds (for subwords: not as bytes)."""
     if settings.type != "word" and (settings.joiner or settings.index is not None):
         raise UsageError("--joiner and --index need --type word")
     if any(len(tag.split()) != 1 or tag != tidy(tag) for tag in settings.tag):
         raise UsageError("a --tag must be one word, with composed accents")
-    return _count(settings) if settings.type in ("word", "char") else _learn_subwords(settings)
+    return _count_tokens(settings) if settings.type in ("word", "char") else _learn_subwords(settings)
 
 
 def _lines(settings: VocSettings) -> Iterator[str]:
+    """Yields the lines of all files that are not blank, and refuses a file that has none."""
     for path in settings.text:
         lines = filter(None, chain.from_iterable(read_blocks(path, settings.skip_bad_lines)))
         if (first := next(lines, None)) is None:
@@ -64,22 +69,32 @@ def _lines(settings: VocSettings) -> Iterator[str]:
         yield from lines
 
 
-def _count(settings: VocSettings) -> tuple[Voc, float]:
-    counts = Counter(chain.from_iterable(map(Voc(settings.type, []).split, _lines(settings))))
+def _count_tokens(settings: VocSettings) -> tuple[Voc, float]:
+    """Makes a vocabulary of the tags and the most frequent words or characters."""
+    split = Voc(settings.type, []).split
+    counts = Counter(chain.from_iterable(map(split, _lines(settings))))
     if settings.index is not None:
-        tokens, counts = counts, Counter()
-        for token, count in tokens.items():
-            fields = fields_of(token)
-            if settings.index >= len(fields):
-                raise UsageError(f"the token {token!r} has no field {settings.index}")
-            counts[fields[settings.index]] += count
-    tags = chain.from_iterable(map(Voc(settings.type, []).split, settings.tag))
-    words = list(dict.fromkeys([*tags, *(token for token, _ in counts.most_common(settings.n_words))]))
-    del words[settings.n_words :]
-    return Voc(settings.type, words, settings.joiner), sum(counts[word] for word in words) / counts.total()
+        counts = _count_field(counts, settings.index)
+    tags = chain.from_iterable(map(split, settings.tag))
+    frequent = (token for token, _ in counts.most_common(settings.n_words))
+    words = list(dict.fromkeys([*tags, *frequent]))[: settings.n_words]
+    coverage = sum(counts[word] for word in words) / counts.total()
+    return Voc(settings.type, words, settings.joiner), coverage
+
+
+def _count_field(token_counts: Counter[str], index: int) -> Counter[str]:
+    """Turns the counts of tokens such as word|||tag into those of one of their fields."""
+    counts: Counter[str] = Counter()
+    for token, count in token_counts.items():
+        fields = fields_of(token)
+        if index >= len(fields):
+            raise UsageError(f"the token {token!r} has no field {index}")
+        counts[fields[index]] += count
+    return counts
 
 
 def _sample(settings: VocSettings) -> list[str]:
+    """Returns at most `sample_lines` lines in random order, drawn in one pass by reservoir sampling."""
     rng = random.Random(settings.seed)
     sample: list[str] = []
     for seen, line in enumerate(_lines(settings)):
@@ -92,7 +107,10 @@ def _sample(settings: VocSettings) -> list[str]:
 
 
 def _learn_subwords(settings: VocSettings) -> tuple[Voc, float]:
-    sample, model, size = _sample(settings), io.BytesIO(), _MAX_TRAINING_CHARS
+    """Trains a SentencePiece model on a sample of the text."""
+    sample = _sample(settings)
+    model = io.BytesIO()
+    size = _MAX_TRAINING_CHARS
     try:
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=(line[at : at + size] for line in sample for at in range(0, len(line), size)),
@@ -117,4 +135,5 @@ def _learn_subwords(settings: VocSettings) -> tuple[Voc, float]:
         raise UsageError(f"SentencePiece could not learn from this text: {error}") from None
     voc = SubwordVoc(settings.type, model.getvalue())
     ids = voc.encode(sample[:_COVERAGE_LINES]).ids
-    return voc, float(np.mean(ids[ids != EOS] >= len(SPECIALS) + len(set(settings.tag)) + 256))
+    first_learnt_id = len(SPECIALS) + len(set(settings.tag)) + _BYTE_TOKENS
+    return voc, float(np.mean(ids[ids != EOS] >= first_learnt_id))

@@ -15,6 +15,10 @@ from .ragged import Array, Batch, Ragged, ranges
 from .shuffle import scramble
 from .voc import EOS
 
+_TOKEN_UNIT = 64  # Token counts are multiples of this.
+_LENGTH_UNIT = 8  # `BucketShapes` makes row lengths multiples of this.
+_MIN_ROW_LENGTH = 64  # `FewShapes` has no shorter rows.
+
 
 class Side(NamedTuple):
     """One side of a batch, as int32 arrays or tensors.
@@ -36,6 +40,7 @@ def _round_up(value: int, unit: int) -> int:
 
 
 def power_of_two(value: int) -> int:
+    """Returns the smallest power of two that is at least `value`, which must be positive."""
     return 1 << (value - 1).bit_length()
 
 
@@ -50,15 +55,21 @@ def bucket_size(count: int) -> int:
 
 @dataclass(frozen=True)
 class TightShapes:
-    """For the CPU, where a new token count costs a second of compiling and a new grid next to nothing."""
+    """Chooses the padded sizes of a batch's arrays. These suit the CPU, and pad little.
+
+    There, a new token count costs a second of compiling and a new grid next to nothing.
+    """
 
     def tokens(self, counts: list[int]) -> list[int]:
-        return [_round_up(count, max(64, power_of_two(count) // 32)) for count in counts]
+        """Returns each side's padded number of tokens: sixteen sizes to each doubling, at most."""
+        return [_round_up(count, max(_TOKEN_UNIT, power_of_two(count) // 32)) for count in counts]
 
     def length(self, longest: int) -> int:
+        """Returns the length of the grid's rows, given the size of the longest example."""
         return longest
 
     def rows(self, needed: int, length: int, tokens: int) -> int:
+        """Returns the grid's number of rows, given how many are `needed`, their `length` and the padded `tokens`."""
         return needed
 
 
@@ -67,36 +78,46 @@ class BucketShapes(TightShapes):
     """Keeps the grids few as well, so that scoring any amount of text takes bounded memory."""
 
     def length(self, longest: int) -> int:
-        return bucket_size(_round_up(longest, 8))
+        """Returns the bucket that holds the longest example."""
+        return bucket_size(_round_up(longest, _LENGTH_UNIT))
 
     def rows(self, needed: int, length: int, tokens: int) -> int:
+        """Returns the bucket that holds the `needed` rows."""
         return bucket_size(needed)
 
 
 @dataclass(frozen=True)
 class FewShapes(TightShapes):
-    """For a step that is compiled whole, where each new shape costs many seconds."""
+    """Pads generously, for a step that is compiled whole, where each new shape costs many seconds."""
 
-    budget: int = 0
+    budget: int = 0  # This is `batch_len`, or 0 if the batch maker has no budget.
 
     def tokens(self, counts: list[int]) -> list[int]:
-        usual = _round_up(self.budget + 1, 64)
-        return [usual if max(counts) <= usual else power_of_two(max(counts))] * len(counts)
+        """Returns one size for all sides: just over the budget, or a power of two for a batch that exceeds it."""
+        usual = _round_up(self.budget + 1, _TOKEN_UNIT)
+        size = usual if max(counts) <= usual else power_of_two(max(counts))
+        return [size] * len(counts)
 
     def length(self, longest: int) -> int:
-        return max(64, power_of_two(longest))
+        """Returns a power of two that holds the longest example."""
+        return max(_MIN_ROW_LENGTH, power_of_two(longest))
 
     def rows(self, needed: int, length: int, tokens: int) -> int:
+        """Returns enough rows for a quarter more cells than `tokens`, raised by half until the `needed` ones fit."""
         rows = tokens * 5 // (4 * length) + 1
         while rows < needed:
-            rows += -(-rows // 2)
+            rows += (rows + 1) // 2
         return rows
 
 
 def pack(sizes: Array, length: int) -> Array:
-    """Each example's first cell in a grid of that row length. A row takes the largest that still fits."""
+    """Returns each example's first cell [examples] in a flattened grid with rows of that `length`.
+
+    Again and again, a row takes the largest of the remaining `sizes` [examples] that still fits.
+    """
     order = np.argsort(sizes, kind="stable")
-    waiting, waiting_sizes = order.tolist(), sizes[order].tolist()
+    waiting = order.tolist()
+    waiting_sizes = sizes[order].tolist()
     starts = [0] * len(waiting)
     row_end = length
     cell = 0
@@ -106,20 +127,25 @@ def pack(sizes: Array, length: int) -> Array:
             starts[waiting.pop(fitting - 1)] = cell
             cell += waiting_sizes.pop(fitting - 1)
         else:
-            cell, row_end = row_end, row_end + length
+            cell = row_end
+            row_end += length
     return np.array(starts)
 
 
 def lay_out(batch: Batch, shapes: TightShapes) -> tuple[Side, ...]:
+    """Returns the arrays that a model takes for each side of the batch, padded as `shapes` says."""
     sizes = batch.sizes
     length = shapes.length(int(sizes.max()))
     starts = pack(sizes, length)
     tokens = shapes.tokens([len(side.ids) + 1 for side in batch.sides])
-    rows = shapes.rows(int((starts + sizes).max()) // length + 1, length, max(tokens))
+    needed_rows = int((starts + sizes).max()) // length + 1  # This leaves an empty cell, as the tokens leave a pad.
+    rows = shapes.rows(needed_rows, length, max(tokens))
     return tuple(_side(side, batch.keys, starts, count, rows, length) for side, count in zip(batch.sides, tokens))
 
 
 def _side(side: Ragged, keys: Array, starts: Array, tokens: int, rows: int, length: int) -> Side:
+    """Lays out one side, given its examples' dropout `keys` and first cells `starts`, both as [examples]."""
+
     def padded(values: Array, filler: int = 0) -> Array:
         result = np.full(tokens, filler, np.int32)
         result[: len(values)] = values.astype(np.int32)

@@ -1,4 +1,4 @@
-"""Sentences as one array of ids."""
+"""Holds sentences of different lengths as one array of ids, and batches of such sentences."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,34 +9,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-CONTEXT = -1  # In a target, marks a place that is read but not predicted.
+CONTEXT = -1  # In a target, this marks a place that is read but not predicted.
 
 
 def offsets(lengths: Array) -> Array:
-    """Where each of these runs starts when they are laid end to end, and where the last one ends."""
+    """Returns where runs of these `lengths` [runs] start when laid end to end, and where the last ends: [runs + 1]."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
 def ranges(starts: Array, lengths: Array) -> Array:
-    """`arange(start, start + length)` for each, end to end."""
+    """Returns `arange(start, start + length)` for each of `starts` and `lengths` [runs], end to end."""
     bounds = offsets(lengths)
     return np.repeat(starts - bounds[:-1], lengths) + np.arange(bounds[-1])
 
 
 @dataclass(frozen=True)
 class Ragged:
-    """Sentence i is `ids[bounds[i]:bounds[i + 1]]`. Both arrays may be mapped from files."""
+    """Sentences laid end to end: sentence i is `ids[bounds[i]:bounds[i + 1]]`. Both may be mapped from files."""
 
-    ids: Array
-    bounds: Array
+    ids: Array  # [tokens]
+    bounds: Array  # [sentences + 1]
 
     @staticmethod
     def of(sentences: Sequence[Sequence[int]]) -> "Ragged":
+        """Builds one from a list of ids for each sentence."""
         bounds = offsets(np.fromiter(map(len, sentences), np.int64, len(sentences)))
         return Ragged(np.fromiter(chain.from_iterable(sentences), np.int32, bounds[-1]), bounds)
 
     @staticmethod
     def join(parts: Sequence["Ragged"]) -> "Ragged":
+        """Returns the sentences of all `parts`, one part after another."""
         lengths = np.concatenate([part.lengths for part in parts])
         return Ragged(np.concatenate([part.ids for part in parts]), offsets(lengths))
 
@@ -45,16 +47,20 @@ class Ragged:
 
     @property
     def lengths(self) -> Array:
+        """The length of each sentence, as [sentences]."""
         return np.diff(self.bounds)
 
     def lengths_of(self, index: Array) -> Array:
+        """Returns the lengths of the sentences at `index` [chosen], without reading the other bounds."""
         return self.bounds[index + 1] - self.bounds[index]
 
     def take(self, index: Array) -> "Ragged":
+        """Returns a copy of the sentences at `index` [chosen], in that order."""
         lengths = self.lengths_of(index)
         return Ragged(self.ids[ranges(self.bounds[index], lengths)], offsets(lengths))
 
     def tolist(self) -> list[list[int]]:
+        """Returns a list of ids for each sentence."""
         ids = self.ids.tolist()
         return [ids[start:end] for start, end in pairwise(self.bounds.tolist())]
 
@@ -68,6 +74,7 @@ class Batch:
 
     @staticmethod
     def of(*sides: Ragged) -> "Batch":
+        """Builds a batch whose dropout keys are just the examples' indices, as suffices outside training."""
         return Batch(sides, np.arange(len(sides[0]), dtype=np.uint64))
 
     def __len__(self) -> int:
@@ -75,17 +82,18 @@ class Batch:
 
     @property
     def sizes(self) -> Array:
-        """The length of each example's longest side."""
+        """The length of each example's longest side, as [examples]."""
         return np.max([side.lengths for side in self.sides], axis=0)
 
     def tokens(self, sides: Sequence[int]) -> int:
-        """How many are to be predicted, if these sides are targets."""
+        """Returns how many tokens are to be predicted, if these `sides` are the targets."""
         return sum(int(np.count_nonzero(self.sides[side].ids != CONTEXT)) for side in sides)
 
     def take(self, index: Array) -> "Batch":
+        """Returns the examples at `index` [chosen], in that order."""
         return Batch(tuple(side.take(index) for side in self.sides), self.keys[index])
 
-    def split(self, parts: int) -> list["Batch"]:
-        """At most that many batches of nearly equal cost."""
+    def split(self, lanes: int) -> list["Batch"]:
+        """Returns a batch for each of the `lanes`, of nearly equal cost. None is empty, so there may be fewer."""
         order = np.argsort(self.sizes, kind="stable")
-        return [self.take(order[part::parts]) for part in range(min(parts, len(self)))]
+        return [self.take(order[lane::lanes]) for lane in range(min(lanes, len(self)))]

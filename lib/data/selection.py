@@ -16,14 +16,17 @@ from .lengths import LengthCounts
 from .mapping import mapped
 from .ragged import Array
 
-_CHUNK = 1 << 18
+_CHUNK_LINES = 1 << 18
 _LOW_COVERAGE = 0.9
 _MAX_HELD_OUT_LENGTH = 1000
+_EXAMPLES_PER_HELD_OUT = 20  # A dev set takes a twentieth of the distinct examples at most.
 
 
 @dataclass(frozen=True)
 class Filters:
-    max_lengths: Sequence[int]  # For each column, EOS not counted.
+    """The rules that keep examples out of training. Their fingerprint names the selection's folder in the cache."""
+
+    max_lengths: Sequence[int]  # There is one for each column, and EOS is not counted.
     batch_len: int | None = None
     max_ratio: float = 0
     drop_duplicates: bool = False
@@ -34,51 +37,61 @@ class Filters:
 
 @dataclass(frozen=True)
 class Selection:
+    """The lines of a corpus that passed the filters, the dev set that was split off, and statistics of the former."""
+
     corpus: Corpus
-    folder: Path  # In the cache.
-    kept: Array  # Line indices, ascending.
-    held_out: list[list[str]]  # The text of each column.
-    dropped: dict[str, int]
-    typical_lengths: list[int]  # Of each side: 99% of the sentences are no longer.
+    folder: Path  # It lies in the cache.
+    kept: Array  # [examples]: line indices, ascending.
+    held_out: list[list[str]]  # [columns][examples]: the dev set's text.
+    dropped: dict[str, int]  # This counts the lines that were left out, by reason.
+    typical_lengths: list[int]  # [sides]: 99% of the sentences are no longer.
     length_ratios: list[list[list[float]]]  # [source side][target side]: the least and the most that are usual.
 
     def count_among(self, columns: Sequence[Sequence[str]]) -> int:
-        """How many of these examples are trained on too."""
+        """Returns how many of the examples with this text, as [columns][examples], are trained on too."""
         hashes = example_hashes(text_hashes(columns))
         found = np.zeros(len(hashes), bool)
-        for start in range(0, len(self.kept), _CHUNK):
-            chunk = np.sort(example_hashes(self.corpus.hashes[self.kept[start : start + _CHUNK]]))
+        for start in range(0, len(self.kept), _CHUNK_LINES):
+            chunk = np.sort(example_hashes(self.corpus.hashes[self.kept[start : start + _CHUNK_LINES]]))
             found |= chunk[np.searchsorted(chunk, hashes) % len(chunk)] == hashes
         return int(found.sum())
 
 
 def select(corpus: Corpus, filters: Filters) -> Selection:
+    """Returns the lines that pass the filters, from the cache if they are there, and logs what was left out."""
     folder = corpus.folder / fingerprint(asdict(filters))
     facts = cached(folder, lambda target: _fill(target, corpus, filters))
     selection = Selection(corpus, folder, mapped(folder / "kept", np.int64), **facts)
-    source, noun = corpus.source, "pair" if corpus.source.width > 1 else "line"
+    noun = "pair" if corpus.source.width > 1 else "line"
     dropped = ", ".join(f"{count:,} {reason}" for reason, count in selection.dropped.items() if count > 0)
     if not len(selection.kept):
-        raise UsageError(f"no {noun} of {source.paths[0]} is left to train on: {dropped}")
+        raise UsageError(f"no {noun} of {corpus.source.paths[0]} is left to train on: {dropped}")
     log.info("Training on %s %ss%s", f"{len(selection.kept):,}", noun, f"; left out: {dropped}" if dropped else "")
-    for index, side in enumerate(corpus.sides):
-        coverage = 1 - corpus.facts[f"unknown{index}"] / max(1, len(side.ids) - len(side))
-        if coverage < _LOW_COVERAGE:
-            path = source.path_of(source.text_fields[index])
-            log.warning("THE VOCABULARY COVERS ONLY %.1f%% OF THE TOKENS in %s", 100 * coverage, path)
+    _warn_of_low_coverage(corpus)
     return selection
 
 
+def _warn_of_low_coverage(corpus: Corpus) -> None:
+    for index, side in enumerate(corpus.sides):
+        tokens_without_eos = len(side.ids) - len(side)
+        coverage = 1 - corpus.facts[f"unknown{index}"] / max(1, tokens_without_eos)
+        if coverage < _LOW_COVERAGE:
+            path = corpus.source.path_of(corpus.source.text_fields[index])
+            log.warning("THE VOCABULARY COVERS ONLY %.1f%% OF THE TOKENS in %s", 100 * coverage, path)
+
+
 def _chunks(corpus: Corpus) -> Iterator[tuple[Array, Array]]:
-    """Line indices, and the sides' lengths without EOS as [sides, lines]."""
-    for start in range(0, len(corpus), _CHUNK):
-        index = np.arange(start, min(start + _CHUNK, len(corpus)))
+    """Yields the corpus in chunks: line indices [lines], and the lengths without EOS as [sides, lines]."""
+    for start in range(0, len(corpus), _CHUNK_LINES):
+        index = np.arange(start, min(start + _CHUNK_LINES, len(corpus)))
         yield index, np.stack([side.lengths_of(index) - 1 for side in corpus.sides])
 
 
 def _faults(lengths: Array, corpus: Corpus, filters: Filters) -> dict[str, Array]:
+    """Returns for each reason to drop a line a mask [lines] of those that it applies to."""
     limits = np.array([filters.max_lengths[text_field.column] for text_field in corpus.source.text_fields])
-    shortest, longest = lengths.min(axis=0), lengths.max(axis=0)
+    shortest = lengths.min(axis=0)
+    longest = lengths.max(axis=0)
     return {
         "with an empty side": shortest == 0,
         "over max-srclen or max-dstlen": (lengths > limits[:, None]).any(axis=0),
@@ -88,20 +101,29 @@ def _faults(lengths: Array, corpus: Corpus, filters: Filters) -> dict[str, Array
 
 
 def _hold_out(corpus: Corpus, count: int) -> Array:
-    """The examples with the lowest checksums: a sample that moves with neither the seed nor the run's filters."""
-    chosen, distinct = np.zeros(0, np.int64), 0
+    """Returns the indices of at most `count` lines for a dev set.
+
+    They have the lowest checksums, which is a sample that moves with neither the seed nor the run's filters.
+    """
+    chosen = np.zeros(0, np.int64)
+    distinct = 0
     for index, lengths in _chunks(corpus):
-        pool = np.concatenate([chosen, index[((lengths > 0) & (lengths <= _MAX_HELD_OUT_LENGTH)).all(axis=0)]])
+        is_eligible = ((lengths > 0) & (lengths <= _MAX_HELD_OUT_LENGTH)).all(axis=0)
+        pool = np.concatenate([chosen, index[is_eligible]])
         firsts = np.unique(corpus.checksums[pool], return_index=True)[1]
         distinct += len(firsts) - len(chosen)
         chosen = pool[firsts[:count]]
-    return np.sort(chosen[: distinct // 20])
+    return np.sort(chosen[: distinct // _EXAMPLES_PER_HELD_OUT])
 
 
 def _text_of(corpus: Corpus, chosen: Array) -> list[list[str]]:
+    """Reads the text of the `chosen` lines from the files again, and returns it as [columns][lines]."""
     texts: list[list[str]] = [[] for _ in range(corpus.source.width)]
-    for (first, raw), columns in corpus.source.blocks() if len(chosen) else ():
-        rows = chosen[(chosen >= first - 1) & (chosen < first - 1 + len(raw[0]))] - (first - 1)
+    if not len(chosen):
+        return texts
+    for (first, raw), columns in corpus.source.blocks():
+        start = first - 1  # Lines are numbered from 1, but indexed from 0.
+        rows = chosen[(chosen >= start) & (chosen < start + len(raw[0]))] - start
         lines, _ = corpus.source.lines((first, [[file[row] for row in rows] for file in raw]), columns)
         for text, found in zip(texts, lines):
             text += found
@@ -114,6 +136,7 @@ def _shares_a_source(hashes: Array, dev_hashes: Array, filters: Filters) -> Arra
 
 
 def _fill(folder: Path, corpus: Corpus, filters: Filters) -> dict[str, Any]:
+    """Writes the kept lines' indices into `folder`, and returns the other fields of the `Selection`."""
     chosen = _hold_out(corpus, filters.hold_out) if filters.hold_out else np.zeros(0, np.int64)
     dev_hashes = text_hashes(filters.held_out_elsewhere) if filters.held_out_elsewhere else corpus.hashes[chosen]
     if filters.drop_duplicates:

@@ -1,4 +1,4 @@
-"""Random orders that are computed, not stored, so any stretch of an epoch costs the same to reach."""
+"""Computes random orders instead of storing them, so that any stretch of an epoch costs the same to reach."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ _ROUNDS = 6
 
 
 def scramble(values: Array) -> Array:
-    """A one-to-one hash of 64-bit integers, with the constants of SplitMix64."""
+    """Returns a one-to-one hash of each 64-bit integer, with the constants of SplitMix64."""
     values = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         values = (values ^ (values >> np.uint64(shift))) * np.uint64(factor)
@@ -18,11 +18,12 @@ def scramble(values: Array) -> Array:
 
 
 def random_keys(count: int, *seed: int) -> Array:
+    """Returns random 64-bit integers [count] that depend only on the numbers in `seed`."""
     return np.random.SeedSequence(seed).generate_state(count, np.uint64)
 
 
 def permute(places: Array, size: int, *seed: int) -> Array:
-    """What a random permutation of `range(size)` holds at `places`.
+    """Returns what a random permutation of `range(size)` holds at `places` [count], as [count].
 
     A Feistel network permutes the next power of two; results beyond `size` go through it again.
     """
@@ -32,11 +33,14 @@ def permute(places: Array, size: int, *seed: int) -> Array:
     outside = np.arange(len(result))
     while len(outside):
         values: Array = result[outside]
-        low = bits // 2
-        for key in keys:
-            right = values & np.uint64((1 << low) - 1)
-            left = (values >> np.uint64(low)) ^ (scramble(right ^ key) >> np.uint64(64 - bits + low))
-            values, low = (right << np.uint64(bits - low)) | left, bits - low
+        right_bits = bits // 2
+        for key in keys:  # A round mixes a hash of the right half into the left one, and swaps the halves.
+            left_bits = bits - right_bits
+            right = values & np.uint64((1 << right_bits) - 1)
+            noise = scramble(right ^ key) >> np.uint64(64 - left_bits)
+            left = (values >> np.uint64(right_bits)) ^ noise
+            values = (right << np.uint64(left_bits)) | left
+            right_bits = left_bits
         result[outside] = values
         outside = outside[values >= size]
     return result.astype(np.int64)
@@ -44,12 +48,13 @@ def permute(places: Array, size: int, *seed: int) -> Array:
 
 @dataclass(frozen=True)
 class ShuffleIterator:
-    """A new order of `size` examples for each epoch."""
+    """Gives a new order of `size` examples for each epoch."""
 
     size: int
     seed: int
 
     def window(self, epoch: int, start: int, length: int) -> Array:
+        """Returns the places [length] that the epoch's order holds from `start` on, or fewer at its end."""
         return self._at(np.arange(start, min(start + length, self.size)), epoch)
 
     def _at(self, places: Array, epoch: int) -> Array:
@@ -63,7 +68,7 @@ class BlockShuffleIterator(ShuffleIterator):
     Reads stay close together, which matters once the cache is larger than memory.
     """
 
-    block: int
+    block: int  # A block has so many examples.
     pooled: int
 
     def _at(self, places: Array, epoch: int) -> Array:

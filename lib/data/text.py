@@ -1,10 +1,10 @@
-"""The one text reader: UTF-8, lines ended by LF, composed accents and tidy spaces."""
+"""Reads all text in one way: as UTF-8, with lines ended by LF, composed accents and tidy spaces."""
 
 import codecs
 import re
 import sys
 import unicodedata
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from itertools import chain, islice
@@ -23,19 +23,20 @@ Columns = list[list[bytes]]  # The same undecoded lines of each of some aligned 
 
 
 def tidy(line: str) -> str:
+    """Returns the line with composed accents (NFC), single spaces, and no blanks or byte order mark at its ends."""
     line = unicodedata.normalize("NFC", line.strip(_EDGES))
     return _SPACES.sub(" ", line) if "  " in line else line
 
 
 def tidy_lines(lines: Iterable[str]) -> list[str]:
-    """For lines that a program hands over."""
+    """Tidies lines that a program hands over. A line break within one becomes a space."""
     if isinstance(lines, str):
         raise TypeError("give a list of lines, not one string")
     return [tidy(line.replace("\n", " ")) for line in lines]
 
 
 def decode(block: list[bytes], path: str, first: int, skip_bad: bool = False) -> list[str | None]:
-    """The text of lines numbered from `first`. Those that are not UTF-8 are refused, or else None."""
+    """Returns the text of lines numbered from `first`. One that is not UTF-8 is refused, or with `skip_bad` None."""
     lines: list[str | None] = []
     for raw in block:
         try:
@@ -53,13 +54,14 @@ def _tidy_block(block: list[bytes], path: str, first: int, skip_bad: bool = Fals
 
 
 def raw_blocks(path: str) -> Iterator[list[bytes]]:
-    """The file's lines, undecoded, some at a time. From a pipe, a line comes as soon as it is written."""
+    """Yields the file's lines, undecoded, some at a time. From a pipe, a line comes as soon as it is written."""
     with ExitStack() as stack:
         file: Any = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(open_input(path))
         if compression := compression_of(path):
             file = stack.enter_context(compression(file, "rb"))
         read = file.read if compression else file.read1
-        count, rest = 0, b""
+        count = 0
+        rest = b""
         try:
             while data := read(_BLOCK_BYTES):
                 lines = (rest + data).split(b"\n")
@@ -78,7 +80,7 @@ def raw_blocks(path: str) -> Iterator[list[bytes]]:
 
 
 def read_blocks(path: str, skip_bad: bool = False) -> Iterator[list[str]]:
-    """Every line of the file, blank ones too, as tidy text."""
+    """Yields every line of the file, blank ones too, as blocks of tidy text."""
     count = 0
     for block in raw_blocks(path):
         yield _tidy_block(block, path, count + 1, skip_bad)
@@ -105,7 +107,7 @@ def read_aligned(paths: Sequence[str], keep_blank_end: bool = False) -> Iterator
 
 
 def read_whole(paths: Sequence[str]) -> list[list[str]]:
-    """All lines of each of some small aligned files."""
+    """Returns all lines of some small aligned files, as [files][lines]."""
     blocks = list(read_aligned(paths))
     if not blocks:
         raise UsageError(f"{paths[0]} is empty")
@@ -120,7 +122,8 @@ def check_readable(*paths: str) -> None:
                 continue
         open_input(path).close()
     if len(paths) > 1 and all(map(is_regular_file, paths)):
-        deque(aligned_blocks(paths), maxlen=0)
+        for _ in aligned_blocks(paths):  # Reading to the end is what finds a misalignment.
+            pass
 
 
 def is_regular_file(path: str) -> bool:
@@ -137,7 +140,7 @@ def _side_by_side(paths: Sequence[str]) -> Iterator[Columns]:
     leader = raw_blocks(paths[0])
     followers = [chain.from_iterable(raw_blocks(path)) for path in paths[1:]]
     count = 0
-    for block in chain(leader, [[]]):
+    for block in chain(leader, [[]]):  # The empty block checks what the followers have left.
         columns = [block, *(list(islice(lines, len(block))) for lines in followers)]
         shared = min(map(len, columns))
         count += shared

@@ -1,4 +1,4 @@
-"""How columns of text become the sides of examples: vocabularies, factors and tags."""
+"""Turns columns of text into the sides of examples, with their vocabularies, factors and tags."""
 
 import re
 from collections.abc import Sequence
@@ -16,13 +16,16 @@ _SEPARATOR = re.compile(r"\|\|\|(?!\|)")  # The last three bars of a run, so tha
 
 
 def fields_of(token: str) -> list[str]:
-    """Of a token such as word|||tag."""
+    """Splits a token such as word|||tag into its fields."""
     return _SEPARATOR.split(token)
 
 
 @dataclass(frozen=True)
 class TextField:
-    """One side. It takes `field` of the `fields` in each token of a column, and starts with the ids of `tag`."""
+    """The way to make one side from a column of text.
+
+    It takes number `field` of the `fields` in each token such as word|||tag, and starts with the ids of `tag`.
+    """
 
     column: int
     voc: Voc
@@ -32,10 +35,11 @@ class TextField:
 
     @property
     def key(self) -> list[Any]:
+        """Everything that decides this side's ids, for the cache's fingerprint."""
         return [self.column, self.voc.fingerprint, self.field, self.fields, self.tag]
 
     def text(self, lines: Sequence[str], name: str, first: int = 1) -> Sequence[str]:
-        """The lines with this side's field alone. Errors count them from `first`."""
+        """Returns the lines with this side's field alone. Errors name the file `name`, and count from `first`."""
         if self.fields == 1:
             return lines
         texts = []
@@ -50,17 +54,17 @@ class TextField:
         return texts
 
     def encode(self, lines: Sequence[str], name: str, first: int = 1) -> Ragged:
-        """An empty line gets no tag, so that it still counts as empty."""
+        """Returns the lines' ids, ending in EOS. An empty line gets no tag, so that it still counts as empty."""
         side = self.voc.encode(self.text(lines, name, first))
         if not self.tag:
             return side
-        added = len(self.tag) * (side.lengths > 1)
+        added = np.where(side.lengths > 1, len(self.tag), 0)
         ids = np.insert(side.ids, np.repeat(side.bounds[:-1], added), np.resize(self.tag, added.sum()))
         return Ragged(ids, offsets(side.lengths + added))
 
 
 def tagged(text_fields: Sequence[TextField], tag: str) -> list[TextField]:
-    """The same readings, with `tag` before the text of the first column. Its factors are unknown."""
+    """Returns the text fields with `tag` before the text of the first column. The tag's factors are UNK."""
 
     def with_tag(text_field: TextField) -> TextField:
         ids = text_field.voc.encode([tidy(tag)]).ids[:-1].tolist()
@@ -70,4 +74,4 @@ def tagged(text_fields: Sequence[TextField], tag: str) -> list[TextField]:
             raise UsageError(f"the source vocabulary lacks the tag {tag!r}; give nmt mkvoc --tag {tag!r}")
         return replace(text_field, tag=tuple(ids))
 
-    return [text_field if text_field.column or not tag else with_tag(text_field) for text_field in text_fields]
+    return [with_tag(text_field) if tag and text_field.column == 0 else text_field for text_field in text_fields]

@@ -1,4 +1,4 @@
-"""Vocabularies: text to ids and back, and their files."""
+"""Defines the vocabularies, which turn text into ids and back, and reads and writes their files."""
 
 import base64
 import io
@@ -31,10 +31,14 @@ _LANGUAGE_CODE = re.compile(">>.*?<<")
 
 
 class Voc:
-    """Words between spaces, or single characters. Text that spells a special token is ordinary text."""
+    """A vocabulary of words between spaces, or of single characters, and the base of the other kinds.
+
+    Text that spells a special token is ordinary text. The `joiner`, such as @@, marks words that are subwords already.
+    """
 
     def __init__(self, kind: str, words: Sequence[str], joiner: str = "") -> None:
-        self.kind, self.joiner = kind, joiner
+        self.kind = kind
+        self.joiner = joiner
         self.tokens = [*SPECIALS, *words]
 
     def __len__(self) -> int:
@@ -42,25 +46,28 @@ class Voc:
 
     @cached_property
     def _ids(self) -> dict[str, int]:
-        """Keys are composed as text is. Where that makes two alike, the more frequent wins."""
+        """The id of each token, composed as text is. Where that makes two alike, the more frequent wins."""
         indices = reversed(range(len(SPECIALS), len(self)))
         return {unicodedata.normalize("NFC", self.tokens[index]): index for index in indices}
 
     def split(self, line: str) -> list[str]:
-        return list(line) if self.kind == "char" else line.split(" ") if line else []
+        """Returns the tokens of a tidy line, as text."""
+        if self.kind == "char":
+            return list(line)
+        return line.split(" ") if line else []
 
     def encode(self, lines: Sequence[str]) -> Ragged:
-        """The ids of tidy lines, each ending in EOS."""
+        """Returns the ids of tidy lines, each ending in EOS."""
         lookup = self._ids.get
         return Ragged.of([[*map(lookup, self.split(line), repeat(UNK)), EOS] for line in lines])
 
     def ids_of(self, other: "Voc") -> Array:
-        """For each of `other`'s ids, ours for the same token, or UNK."""
+        """Returns for each of `other`'s ids ours for the same token, or UNK, as [len(other)]."""
         words = (unicodedata.normalize("NFC", token) for token in other.tokens[len(SPECIALS) :])
         return np.array([BOS, EOS, UNK, *map(self._ids.get, words, repeat(UNK))], np.int32)
 
     def decode(self, ids: Sequence[int], unknown: Sequence[str] | None = None) -> str:
-        """`unknown` gives the text of the unknown tokens, in order."""
+        """Returns the text of `ids`, without BOS and EOS. `unknown` gives the text of the UNK tokens, in order."""
         stand_ins = iter(unknown) if unknown else repeat(SPECIALS[UNK])
         return self._join([next(stand_ins) if index == UNK else self.tokens[index] for index in ids if index > EOS])
 
@@ -68,7 +75,7 @@ class Voc:
         return tidy("".join(tokens)) if self.kind == "char" else self.rejoin(" ".join(tokens))
 
     def word_numbers(self, ids: Sequence[int], unknown: Sequence[str] | None = None) -> list[int]:
-        """For each token, the word of the decoded text in which it ends."""
+        """Returns for each token the number, from 0, of the word of the decoded text in which it ends."""
         return [self.decode(ids[: place + 1], unknown).count(" ") for place in range(len(ids))]
 
     def rejoin(self, line: str) -> str:
@@ -78,20 +85,23 @@ class Voc:
         return tidy(f"{line} ".replace(f"{self.joiner} ", "")) if self.joiner else line
 
     def is_word_boundary(self, before: int, after: int) -> bool:
+        """Tells whether a word ends between two neighbouring tokens, which are given as ids."""
         if self.kind == "char":
             return self.tokens[after] == " "
         return " " in self.rejoin(f"{self.tokens[before]} {self.tokens[after]}")
 
     @cached_property
     def blank(self) -> Array:
-        """For each id, whether it shows nothing."""
+        """A mask [len(self)] of the ids that decode to no visible text."""
         return np.array([not self.decode([index]).strip() for index in range(len(self))])
 
     @cached_property
     def fingerprint(self) -> str:
+        """A short hash of the vocabulary's contents."""
         return fingerprint([self.kind, self.joiner, self.tokens])
 
     def save(self, path: str | Path) -> None:
+        """Writes the vocabulary as the JSON that `load_voc` reads."""
         head = {"format": "tickmt vocabulary", "version": FORMAT_VERSION, "type": self.kind}
         write_text(path, json.dumps(head | self._contents(), indent=0, ensure_ascii=False) + "\n")
 
@@ -108,6 +118,7 @@ class SubwordVoc(Voc):
         super().__init__(kind, self._pieces.id_to_piece(list(range(len(SPECIALS), len(self._pieces)))))
 
     def encode(self, lines: Sequence[str]) -> Ragged:
+        """Returns the subword ids of tidy lines, each ending in EOS."""
         # SentencePiece takes its own mark for a space. One in the text goes in as LF, and comes out as bytes.
         sentences = self._pieces.encode(
             [line.replace(_SPACE_MARK, "\n") for line in lines], add_eos=True, num_threads=1
@@ -119,12 +130,15 @@ class SubwordVoc(Voc):
         return Ragged.of(sentences)
 
     def split(self, line: str) -> list[str]:
+        """Returns the decoded text of each of the line's subwords."""
         return [self.decode([index]) for index in self.encode([line]).ids[:-1].tolist()]
 
     def is_word_boundary(self, before: int, after: int) -> bool:
+        """Tells whether the subword `after` begins a word."""
         return self.tokens[after].startswith(_SPACE_MARK)
 
     def decode(self, ids: Sequence[int], unknown: Sequence[str] | None = None) -> str:
+        """Returns the text of `ids`. Byte fallback leaves no token unknown, so `unknown` is not used."""
         return tidy(self._pieces.decode(list(ids)).replace("\n", " "))  # A byte piece can spell a line end.
 
     def _contents(self) -> dict[str, Any]:
@@ -135,33 +149,38 @@ class SubwordVoc(Voc):
 
 
 class MarianVoc(Voc):
-    """OPUS-MT's: SentencePiece cuts the text, and a separate list numbers the pieces.
+    """An OPUS-MT vocabulary: SentencePiece cuts the text, and a separate list numbers the pieces.
 
     Our special tokens come first. `special_ids` are the places that they had in that list.
     """
 
     def __init__(self, model: bytes, words: Sequence[str], special_ids: Sequence[int]) -> None:
         super().__init__("marian", words)
-        self.model, self.special_ids = model, list(special_ids)
+        self.model = model
+        self.special_ids = list(special_ids)
         self._pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
 
     @property
     def original_ids(self) -> list[int]:
-        """For each of our ids, the one that the model's own tokenizer gives."""
+        """The id that the model's own tokenizer gives, for each of our ids."""
         return self.special_ids + [index for index in range(len(self)) if index not in self.special_ids]
 
     def split(self, line: str) -> list[str]:
-        code = _LANGUAGE_CODE.match(line)  # Such as >>fr<<, which picks a multilingual model's target.
-        return ([code[0]] if code else []) + self._pieces.encode(line[code.end() if code else 0 :], out_type=str)
+        """Returns the line's pieces. A leading code such as >>fr<<, which picks the target language, stays whole."""
+        if code := _LANGUAGE_CODE.match(line):
+            return [code[0], *self._pieces.encode(line[code.end() :], out_type=str)]
+        return self._pieces.encode(line, out_type=str)
 
     def _join(self, tokens: list[str]) -> str:
         return tidy(self._pieces.decode_pieces(tokens).replace(_SPACE_MARK, " ").replace("\n", " ")) if tokens else ""
 
     def is_word_boundary(self, before: int, after: int) -> bool:
+        """Tells whether the piece `after` begins a word."""
         return self.tokens[after].startswith(_SPACE_MARK)
 
     @cached_property
     def fingerprint(self) -> str:
+        """A short hash of the SentencePiece model and the list of pieces."""
         return fingerprint(self._contents())
 
     def _contents(self) -> dict[str, Any]:
@@ -198,12 +217,16 @@ def load_voc(path: str | Path) -> Voc:
 
 
 class _OriginalVoc:
+    """Stands in for the original's vocabulary class while its pickle is read."""
+
     def __setstate__(self, state: tuple[dict[str, int]]) -> None:
         words = {index: word for word, index in state[0].items() if index >= len(SPECIALS)}
         self.voc = Voc("word", [words[len(SPECIALS) + index] for index in range(len(words))], BACKTICK)
 
 
 class _OriginalReader(pickle.Unpickler):
+    """Reads a pickle that names the original's vocabulary class and no other, so that it can run no code."""
+
     def find_class(self, module: str, name: str) -> type:
         if (module, name) != ("lib.task.seq2seq.voc", "Voc"):
             raise pickle.UnpicklingError(f"it names {module}.{name}, which is not allowed")

@@ -1,4 +1,4 @@
-"""The processes of a job, and the objects that they send each other."""
+"""Connects the processes of a job, which are called ranks, and sends objects between them."""
 
 import os
 import shutil
@@ -15,7 +15,9 @@ from ..process import default_environment, forked_error, usable_cores
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Open MPI, MPICH and srun. Slurm comes last: mpirun inside a job inherits its variables.
+_POLL_SECONDS = 0.001
+
+# These are the variables of Open MPI, MPICH and srun. Slurm comes last: mpirun inside a job inherits its variables.
 _LAUNCHERS = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
@@ -24,12 +26,14 @@ _LAUNCHERS = (
 
 
 class Launch(NamedTuple):
+    """A process's rank, and the number of ranks that were started."""
+
     rank: int = 0
     size: int = 1
 
 
 def launch() -> Launch:
-    """This process's place according to whatever started it."""
+    """Returns this process's place according to whatever started it, without loading MPI."""
     for rank, size in _LAUNCHERS:
         if rank in os.environ and size in os.environ:
             return Launch(int(os.environ[rank]), int(os.environ[size]))
@@ -37,28 +41,36 @@ def launch() -> Launch:
 
 
 class Ranks:
-    """A single process. All ranks must make the same calls in the same order, from their main thread."""
+    """The ranks of a job, as one of them sees them. This class serves a single process, and `MpiRanks` several.
 
-    rank = local_rank = 0
-    size = local_size = 1
+    All ranks must make the same calls in the same order, from their main thread. `local_rank` and `local_size` count
+    only the ranks of this host that see the same GPUs.
+    """
+
+    rank = 0
+    size = 1
+    local_rank = 0
+    local_size = 1
 
     def __init__(self) -> None:
         self._process_id = os.getpid()
 
     @property
     def is_master(self) -> bool:
+        """Whether this is rank 0, which alone reads the text and writes the run folder."""
         return self.rank == 0
 
     def broadcast(self, value: T) -> T:
-        """Rank 0's value."""
+        """Returns rank 0's `value` on every rank."""
         return value
 
     def scatter(self, values: Sequence[T] | None) -> T:
-        """This rank's element of rank 0's values."""
+        """Returns this rank's element of rank 0's `values`. The other ranks pass None."""
         assert values
         return values[0]
 
     def allgather(self, value: T) -> list[T]:
+        """Returns every rank's `value`, in the order of the ranks."""
         return [value]
 
     def abort(self, status: int) -> NoReturn:
@@ -88,15 +100,17 @@ class Ranks:
         return outcome
 
     def share(self, function: Callable[[T], R], items: Sequence[T], lanes: int = 1) -> list[R]:
-        """`map` for items that all ranks hold, with the work divided between ranks and their lanes."""
+        """Returns `function` of each of the `items`, which all ranks hold. Ranks and their lanes divide the work."""
         if os.getpid() != self._process_id:
             raise forked_error()
         with ThreadPoolExecutor(lanes) as pool:
-            parts = self.allgather(list(pool.map(function, items[self.rank :: self.size])))
-        return [parts[index % self.size][index // self.size] for index in range(len(items))]
+            by_rank = self.allgather(list(pool.map(function, items[self.rank :: self.size])))
+        return [by_rank[index % self.size][index // self.size] for index in range(len(items))]
 
 
 class MpiRanks(Ranks):
+    """Several ranks that talk through mpi4py. Those on one host divide its cores between them."""
+
     def __init__(self, expected: Launch) -> None:
         super().__init__()
         try:
@@ -108,7 +122,8 @@ class MpiRanks(Ranks):
         except RuntimeError as error:
             raise UsageError(f"{expected.size} ranks were started, but {str(error).splitlines()[0]}") from None
         self.world = MPI.COMM_WORLD.Dup()
-        self.rank, self.size = self.world.rank, self.world.size
+        self.rank = self.world.rank
+        self.size = self.world.size
         if self.size != expected.size:
             raise UsageError(
                 f"{expected.size} ranks were started, but {MPI.get_vendor()[0]} under mpi4py sees {self.size}; "
@@ -117,50 +132,61 @@ class MpiRanks(Ranks):
         host = self.world.Split_type(MPI.COMM_TYPE_SHARED)
         # A launcher may have given each rank its own GPUs or cores. Only ranks that see the same ones divide them.
         self.local_rank, self.local_size = _place_among_rivals(host, _visible_gpus())
-        self._cores = self._share = usable_cores()
-        place, rivals = _place_among_rivals(host, self._cores)
-        if count := len(self._cores) // rivals:
-            self._share = self._cores[place * count : (place + 1) * count]
-        _use_cores(self._share)
+        self._all_cores = usable_cores()
+        self._own_cores = self._all_cores
+        place, rivals = _place_among_rivals(host, self._all_cores)
+        if count := len(self._all_cores) // rivals:
+            self._own_cores = self._all_cores[place * count : (place + 1) * count]
+        _use_cores(self._own_cores)
 
     @contextmanager
     def all_cores(self) -> Iterator[None]:
-        _use_cores(self._cores)
+        """Lets this rank run on all the cores that it started with, while the others wait for it."""
+        _use_cores(self._all_cores)
         try:
             yield
         finally:
-            _use_cores(self._share)
+            _use_cores(self._own_cores)
 
     def release_cores(self) -> None:
-        _use_cores(self._cores)
+        """Lets this process run on all the cores that it started with, for good."""
+        _use_cores(self._all_cores)
 
     def broadcast(self, value: T) -> T:
-        from mpi4py.util import pkl5  # Not limited to 2 GiB, which a large model's state exceeds.
+        """Returns rank 0's `value` on every rank. The others sleep until it is ready."""
+        from mpi4py.util import pkl5  # It is not limited to 2 GiB, which a large model's state exceeds.
 
         arrived = self.world.Ibarrier()
         while not arrived.Test():  # MPI would spin, and take a core from a rank 0 that is still working.
-            time.sleep(0.001)
+            time.sleep(_POLL_SECONDS)
         received = pkl5.Intracomm(self.world).bcast(value)
         return value if self.is_master else received
 
     def scatter(self, values: Sequence[T] | None) -> T:
+        """Returns this rank's element of rank 0's `values`."""
         return self.world.scatter(values)
 
     def allgather(self, value: T) -> list[T]:
+        """Returns every rank's `value`, in the order of the ranks."""
         return self.world.allgather(value)
 
     def abort(self, status: int) -> NoReturn:
+        """Has MPI end every rank with this exit status."""
         self.world.Abort(status)
         raise SystemExit(status)
 
 
 def _visible_gpus() -> tuple[str | None, bytes]:
-    """Slurm can confine ranks to different GPUs that each knows as number 0, so their serial numbers count too."""
+    """Returns a value that is equal on ranks that see the same GPUs.
+
+    Slurm can confine ranks to different GPUs that each knows as number 0, so their serial numbers count too.
+    """
     listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True).stdout if shutil.which("nvidia-smi") else b""
     return os.environ.get("CUDA_VISIBLE_DEVICES"), listing
 
 
 def _place_among_rivals(host: Any, resource: object) -> tuple[int, int]:
+    """Returns this rank's place among the ranks of the `host` that have the same `resource`, and their number."""
     rivals = [rank for rank, theirs in enumerate(host.allgather(resource)) if theirs == resource]
     return rivals.index(host.rank), len(rivals)
 
@@ -171,5 +197,5 @@ def _use_cores(cores: list[int]) -> None:
 
 
 def connect() -> Ranks:
-    """MPI is loaded only if a launcher started several processes."""
+    """Returns the ranks of this job. MPI is loaded only if a launcher started several processes."""
     return MpiRanks(launch()) if launch().size > 1 else Ranks()
