@@ -1,4 +1,4 @@
-"""A machine translation trainer. Importing it does not import TensorFlow."""
+"""tickmt trains and runs machine translation models. Importing it does not import TensorFlow."""
 
 __version__ = "0.2.0"
 

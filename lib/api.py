@@ -1,4 +1,4 @@
-"""The commands as Python calls. Keywords are the commands' flags, and mistakes raise `UsageError`."""
+"""Offers the commands as Python calls. Keywords are the commands' flags, and mistakes raise `UsageError`."""
 
 import traceback
 from pathlib import Path
@@ -18,12 +18,16 @@ from .train.run import Ending
 
 
 def mkvoc(outvoc: str | Path, **options: Any) -> float:
-    """`nmt mkvoc`. Returns the share of the text's tokens that the vocabulary covers."""
-    return write_voc(schema.load(VocSettings, options | {"outvoc": outvoc}))[1]
+    """Makes a vocabulary as `nmt mkvoc` does, and returns the fraction of the text's tokens that it covers."""
+    _, coverage = write_voc(schema.load(VocSettings, options | {"outvoc": outvoc}))
+    return coverage
 
 
 def train_model(folder: str | Path, **settings: Any) -> Ending:
-    """`nmt train`, also under mpirun. Returns `(is_finished, reason)`; the same call resumes a stopped run."""
+    """Trains as `nmt train` does, also under mpirun, and returns `(is_finished, reason)`.
+
+    The same call resumes a stopped run.
+    """
     ranks = connect()
     try:
         with keeping_freed_memory(), restoring_arithmetic():
@@ -38,17 +42,17 @@ def train_model(folder: str | Path, **settings: Any) -> Ending:
 
 
 def average(folder: str | Path, output: str | Path, last: int = averaging.AverageSettings.last) -> list[int]:
-    """`nmt average`. Returns the steps that went into the mean."""
+    """Averages a run's last checkpoints as `nmt average` does, and returns the steps that went into the mean."""
     return averaging.average(schema.load(averaging.AverageSettings, {"folder": folder, "output": output, "last": last}))
 
 
 def export(
     folder: str | Path, output: str | Path, format: Literal["ctranslate2", "savedmodel"], **options: Any
 ) -> None:
-    """`nmt export`."""
+    """Writes a run's model to `output` for CTranslate2 or TensorFlow Serving, as `nmt export` does."""
     exporting.export(options | {"folder": folder, "output": output, "format": format})
 
 
 def import_model(folder: str | Path, format: Literal["tf1", "marian"], **options: Any) -> None:
-    """`nmt import`: makes the run folder `folder`."""
+    """Makes the run folder `folder` from another program's model, as `nmt import` does."""
     importing.import_model(schema.load(ImportSettings, options | {"folder": folder, "format": format}))

@@ -1,4 +1,4 @@
-"""Logs and progress bars on standard error."""
+"""Shows log lines and progress bars on standard error, and copies the lines into a run's train.log."""
 
 import logging
 import os
@@ -50,11 +50,12 @@ class _StandardError(logging.Handler):
     """Looks the stream up for each line: a progress bar replaces it in order to print above itself."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if not (getattr(record, "in_bar", False) and has_terminal()):
-            try:
-                print(self.format(record), file=sys.stderr, flush=True)
-            except OSError:  # Nobody is reading any more, which is no reason to lose a run.
-                discard(sys.stderr)
+        if getattr(record, "in_bar", False) and has_terminal():  # The progress bar shows the same.
+            return
+        try:
+            print(self.format(record), file=sys.stderr, flush=True)
+        except OSError:  # Nobody is reading any more, which is no reason to lose a run.
+            discard(sys.stderr)
 
 
 def discard(stream: TextIO) -> None:
@@ -63,11 +64,12 @@ def discard(stream: TextIO) -> None:
 
 
 def has_terminal() -> bool:
+    """Tells whether standard error is a terminal, on which a progress bar can be drawn."""
     return sys.stderr.isatty()
 
 
 def log_to_console(speaks: bool) -> None:
-    """Sets logging up for a command. Of several ranks, one `speaks`."""
+    """Sets logging up for a command. Of several ranks, one `speaks`, and the others show only errors."""
     handler = _StandardError()
     handler.setFormatter(_Format(datefmt="%H:%M:%S"))
     _public_log.handlers = [handler]
@@ -98,7 +100,7 @@ def recorded_log() -> Iterator[Callable[[Path], None]]:
 
 
 def progress_bar(show: bool = True) -> Progress:
-    """A bar with a line of text. It draws nothing unless standard error is a terminal."""
+    """Returns a bar with a line of text. It draws nothing unless standard error is a terminal."""
     return Progress(
         BarColumn(bar_width=12),
         TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True)),

@@ -1,4 +1,4 @@
-"""The hyperparameters that all Transformers share, and the options of a problem and of each of its models."""
+"""Defines the hyperparameters that all Transformers share, and the options of a problem and of each model."""
 
 import re
 from collections.abc import Mapping
@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 
 from ..errors import UsageError
 from . import schema
-from .layering import override_hp
+from .layering import DEPTHS, WIDTHS, override_hp
 from .schema import setting
+
+_SINUSOID_BASE = 1e4
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """These settings are about: Architecture: fixed once a run has begun."""
+    """The hyperparameters that decide which weights a model has and what it computes with them."""
 
     TITLE: ClassVar[str] = "Architecture: fixed once a run has begun"
 
@@ -57,14 +59,15 @@ class Architecture:
 
     @property
     def frequencies(self) -> NDArray[np.float64]:
-        """Of the sinusoidal positions."""
+        """The angular frequencies of the sinusoidal positions, as [hid_size / 2]."""
         half = self.hid_size // 2
-        return 1e4 ** (-np.arange(half) / (half if self.sinusoids == "marian" else max(1, half - 1)))
+        steps = half if self.sinusoids == "marian" else max(1, half - 1)
+        return _SINUSOID_BASE ** (-np.arange(half) / steps)
 
 
 @dataclass(frozen=True)
 class Regularisation:
-    """These settings are about: Regularisation."""
+    """The hyperparameters that act only in training: dropout, label smoothing and R-Drop."""
 
     TITLE: ClassVar[str] = "Regularisation"
 
@@ -83,7 +86,7 @@ class Regularisation:
 
 @dataclass(frozen=True)
 class Custom:
-    """These settings are about: Your own model."""
+    """The hyperparameter that carries values to a user's own model class, unchecked."""
 
     TITLE: ClassVar[str] = "Your own model"
 
@@ -92,12 +95,14 @@ class Custom:
 
 @dataclass(frozen=True)
 class ModelHp(Custom, Regularisation, Architecture):
+    """The keys of `hp` that every model has. Widths and depths left at 0 become `hid_size` and `num_layers`."""
+
     def __post_init__(self) -> None:
         if not self.hid_size or self.hid_size % 2:
             raise UsageError("hp needs an even hid_size")
-        for name in ("emb_size", "key_size", "value_size", "ff_size"):
+        for name in WIDTHS:
             object.__setattr__(self, name, getattr(self, name) or self.hid_size)
-        for name in ("num_layers_enc", "num_layers_dec"):
+        for name in DEPTHS:
             object.__setattr__(self, name, getattr(self, name) or self.num_layers)
         if self.key_size % self.num_heads or self.value_size % self.num_heads:
             raise UsageError(f"hp num_heads ({self.num_heads}) must divide hid_size, key_size and value_size")
@@ -136,19 +141,26 @@ class ModelOptions:
 
     @property
     def voc_flags(self) -> tuple[str, str]:
-        """The run's settings for what it reads and what it writes."""
+        """The names of the run's settings for this model's input and output vocabularies."""
         return ("ovoc", "ivoc") if self.translation_mode == "dst2src" else ("ivoc", "ovoc")
 
 
 def model_options(settings: Mapping[str, Any]) -> dict[str, ModelOptions]:
-    """Each model's, with the run's class and hp filled in. Without `models` there is one, whose name is empty."""
-    models, found = settings.get("models") or {}, dict[str, ModelOptions]()
+    """Returns each model's options by its name, with the run's class and hp filled in.
+
+    Without the setting `models` there is one model, whose name is empty.
+    """
+    models = settings.get("models") or {}
+    options: dict[str, ModelOptions] = {}
     for name, entry in (models or {"": {}}).items():
         own = schema.load(ModelOptions, schema.entry(entry, "models", name), "model option")
-        suffix = (f"_{name}" if found else "") if own.dev_suffix is None else own.dev_suffix
+        suffix = own.dev_suffix
+        if suffix is None:
+            is_first = not options
+            suffix = "" if is_first else f"_{name}"
         if models and not all(re.fullmatch(r"[\w-]{1,50}", text) for text in (name, suffix or name)):
             raise UsageError(f"models: {name!r} and its dev_suffix may hold only letters, digits, _ and -, up to 50")
-        kind = own.class_ or settings.get("model", "transformer")
+        model_class = own.class_ or settings.get("model", "transformer")
         hp = override_hp(settings.get("hp", {}), own.hp)
-        found[name] = replace(own, class_=kind, hp=hp, dev_suffix=suffix)
-    return found
+        options[name] = replace(own, class_=model_class, hp=hp, dev_suffix=suffix)
+    return options

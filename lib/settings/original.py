@@ -1,4 +1,4 @@
-"""Everything that exists only so that the scripts of Yandex's TensorFlow 1 `nmt.py`, "the original", run unchanged."""
+"""Holds what exists only so that the scripts of Yandex's TensorFlow 1 `nmt.py`, "the original", run unchanged."""
 
 from dataclasses import dataclass
 from typing import Any, Literal

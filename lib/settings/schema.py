@@ -1,4 +1,4 @@
-"""Typed records: dataclasses whose fields give the flags, the YAML keys and the reference page."""
+"""Checks values against records: dataclasses whose fields give the flags, the YAML keys and the reference page."""
 
 import ast
 import dataclasses
@@ -17,12 +17,13 @@ R = TypeVar("R")
 
 MAX_DEPTH = 16
 MAX_TEXT = 1 << 20
+_MAX_QUOTED_CHARS = 80  # An error shows no more of a wrong value.
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
-_KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", dict: "a dict"}
+_TYPE_DESCRIPTIONS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", dict: "a dict"}
 
 
 def setting(default: Any, about: str, *, least: float | None = 0, below: float | None = None) -> Any:
-    """A documented field. A number must lie in [least, below)."""
+    """Returns a record's field with the help text `about`. A number must lie in [least, below)."""
     metadata = {"about": about, "least": least, "below": below}
     if isinstance(default, list | dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
@@ -49,24 +50,26 @@ def subset(record: type, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def default_of(field: dataclasses.Field[Any]) -> Any:
+    """Returns a setting's default, which for a list or a dict is a new copy."""
     return field.default_factory() if callable(field.default_factory) else field.default
 
 
 def dashed(name: str) -> str:
+    """Returns a field's name as flags spell it, such as batch-len for batch_len."""
     return name.replace("_", "-")
 
 
 def entry(value: Any, group: str, name: str) -> dict[str, Any]:
-    """The keys of one named thing in a dict setting."""
+    """Returns the options of the entry `name` in the dict setting `group`, such as one corpus in `corpora`."""
     if not isinstance(value, dict | None):
-        raise UsageError(f"{group}: {name} must be a dict, not {str(value)[:80]!r}")
+        raise UsageError(f"{group}: {name} must be a dict, not {str(value)[:_MAX_QUOTED_CHARS]!r}")
     return value or {}
 
 
 def check(record: Any, values: Mapping[Any, Any], kind: str = "setting") -> dict[str, Any]:
-    """`values` under their fields' names and in their fields' types.
+    """Returns `values` under their fields' names and in their fields' types, with no defaults added.
 
-    A record's `REFUSED` maps names that it knows, but does not take, to the reason.
+    Errors call a key a `kind`. A record's `REFUSED` maps names that it knows, but does not take, to the reason.
     """
     known = fields(record)
     refused = getattr(record, "REFUSED", {})
@@ -86,11 +89,12 @@ def check(record: Any, values: Mapping[Any, Any], kind: str = "setting") -> dict
 
 
 def load(record: type[R], values: Mapping[Any, Any], kind: str = "setting") -> R:
+    """Returns the record with the checked `values`, and with its defaults for the rest."""
     return record(**check(record, values, kind))
 
 
 def dump(record: Any) -> dict[str, Any]:
-    """The record as plain values, which `load` takes back."""
+    """Returns the record as plain values, which `load` takes back."""
     return plain({name: getattr(record, name) for name in fields(record)})
 
 
@@ -100,7 +104,7 @@ def plain(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later layers win; a dict merges into its dict."""
+    """Returns the union of the `layers`, in which later ones win. A dict merges into its dict."""
     merged: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
@@ -110,11 +114,12 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def required_type(annotation: Any) -> Any:
-    """`X` for both `X` and `X | None`."""
+    """Returns `X` for both `X` and `X | None`."""
     return get_args(annotation)[0] if get_origin(annotation) in (Union, UnionType) else annotation
 
 
 def _convert(value: Any, annotation: Any, label: str) -> Any:
+    """Returns `value` in the type of `annotation`, or raises a `UsageError` that calls it `label`."""
     kind = required_type(annotation)
     if value is None and kind is not annotation:
         return None
@@ -126,14 +131,15 @@ def _convert(value: Any, annotation: Any, label: str) -> Any:
     if get_origin(kind) is list:
         values = value if isinstance(value, list | tuple | set) else [value]
         return [_convert(item, get_args(kind)[0], label) for item in values]
-    if get_origin(kind) is dict and (items := get_args(kind)[1]) is not Any:
-        return {key: _convert(item, items, f"{label}: {key}") for key, item in _convert(value, dict, label).items()}
+    if get_origin(kind) is dict and (item_type := get_args(kind)[1]) is not Any:
+        items = _convert(value, dict, label).items()
+        return {key: _convert(item, item_type, f"{label}: {key}") for key, item in items}
     kind = get_origin(kind) or kind
     try:
         return _CONVERTERS[kind](value)
     except (ValueError, TypeError, KeyError, SyntaxError, OverflowError, RecursionError, MemoryError):
-        wanted = _KINDS.get(kind, "a number of updates, or such as '2 epochs' or '8%'")
-        raise UsageError(f"{label} must be {wanted}, not {str(value)[:80]!r}") from None
+        wanted = _TYPE_DESCRIPTIONS.get(kind, "a number of updates, or such as '2 epochs' or '8%'")
+        raise UsageError(f"{label} must be {wanted}, not {str(value)[:_MAX_QUOTED_CHARS]!r}") from None
 
 
 def _check_range(value: Any, limits: Mapping[str, Any], label: str) -> None:
@@ -164,6 +170,7 @@ def _text(value: Any) -> str:
 
 
 def _dict(value: Any) -> dict[str, Any]:
+    """Takes a dict as it is, or parses one from JSON or from a Python literal."""
     if isinstance(value, str) and len(value) <= MAX_TEXT:
         try:
             value = json.loads(value)
@@ -171,16 +178,17 @@ def _dict(value: Any) -> dict[str, Any]:
             value = ast.literal_eval(value.strip())
     if not isinstance(value, dict):
         raise TypeError
-    return _plain(value, MAX_DEPTH)
+    return _with_yaml_types(value, MAX_DEPTH)
 
 
-def _plain(value: Any, depth: int) -> Any:
+def _with_yaml_types(value: Any, depth: int) -> Any:
+    """Returns `value` with text for keys and paths, and lists for tuples and sets. It may nest `depth` deep."""
     if depth == 0:
         raise UsageError(f"settings may be nested {MAX_DEPTH} deep at most")
     if isinstance(value, dict):
-        return {str(key): _plain(item, depth - 1) for key, item in value.items()}
+        return {str(key): _with_yaml_types(item, depth - 1) for key, item in value.items()}
     if isinstance(value, list | tuple | set):
-        return [_plain(item, depth - 1) for item in (sorted(value) if isinstance(value, set) else value)]
+        return [_with_yaml_types(item, depth - 1) for item in (sorted(value) if isinstance(value, set) else value)]
     return str(value) if isinstance(value, Path) else value
 
 

@@ -1,7 +1,8 @@
-"""Where settings come from: flags, YAML files and the shipped configs."""
+"""Reads settings from where they come from: flags, YAML files and the shipped configs."""
 
 import argparse
 from collections.abc import Hashable, Sequence
+from dataclasses import Field
 from importlib import resources
 from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
@@ -19,12 +20,17 @@ _MAX_NODES = 100_000
 
 
 class _Parser(argparse_flags.ArgumentParser):
+    """Raises a `UsageError` where argparse would print its usage and exit."""
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see {self.prog} --help")
 
 
 def parse_flags(record: type, argv: Sequence[str], command: str, about: str | None) -> dict[str, Any]:
-    """The fields of `record` that `argv` gives, checked. Dashes and underscores in a flag are alike."""
+    """Returns the checked values of those fields of `record` that `argv` gives.
+
+    Defaults are left out, so that they cannot override a config. Dashes and underscores in a flag are alike.
+    """
     parser = _Parser(
         prog=f"nmt {command}",
         usage="%(prog)s [flags]",
@@ -32,48 +38,60 @@ def parse_flags(record: type, argv: Sequence[str], command: str, about: str | No
         allow_abbrev=False,
         inherited_absl_flags=flags.FlagValues(),
     )
-    fields = schema.fields(record)
-    for name, field in fields.items():
-        kind, default = schema.required_type(field.type), schema.default_of(field)
-        options: dict[str, Any] = {"metavar": "X"}
-        if kind is bool:
-            options = {"nargs": "?", "const": True, "metavar": "false"}
-        elif get_origin(kind) is list:
-            options["action"] = "append"
-        elif get_origin(kind) is Literal:
-            options["metavar"] = "|".join(get_args(kind))
-        shown = default.plain() if isinstance(default, Span) else default
-        text = field.metadata["about"] + (f" [{shown}]" if shown else "")
-        flag = f"--{schema.dashed(name)}"
-        parser.add_argument(flag, default=argparse.SUPPRESS, help=text.replace("%", "%%"), **options)
+    for name, field in schema.fields(record).items():
+        _add_flag(parser, name, field)
     try:
         given, rest = parser.parse_known_args([_respell(word) for word in argv])
-    except flags.Error as error:  # From absl's own --flagfile.
+    except flags.Error as error:  # This comes from absl's own --flagfile.
         raise UsageError(str(error)) from None
     if rest and not rest[0].startswith("--"):
         raise UsageError(f"unexpected argument {rest[0]!r}; see nmt {command} --help")
-    strays = {word[2:].partition("=")[0]: None for word in rest[:1]}
-    return schema.check(record, strays | {schema.dashed(name): value for name, value in vars(given).items()})
+    values: dict[str, Any] = {}
+    if rest:  # The check refuses this unknown flag, and suggests the nearest right one.
+        unknown_flag = rest[0].removeprefix("--").partition("=")[0]
+        values[unknown_flag] = None
+    values |= {schema.dashed(name): value for name, value in vars(given).items()}
+    return schema.check(record, values)
+
+
+def _add_flag(parser: _Parser, name: str, field: Field[Any]) -> None:
+    """Adds a setting's flag and help text. Its value stays text, which `schema.check` converts."""
+    kind = schema.required_type(field.type)
+    options: dict[str, Any] = {"metavar": "X"}
+    if kind is bool:
+        options = {"nargs": "?", "const": True, "metavar": "false"}
+    elif get_origin(kind) is list:
+        options["action"] = "append"
+    elif get_origin(kind) is Literal:
+        options["metavar"] = "|".join(get_args(kind))
+    default = schema.default_of(field)
+    shown = default.plain() if isinstance(default, Span) else default
+    text = field.metadata["about"] + (f" [{shown}]" if shown else "")
+    flag = f"--{schema.dashed(name)}"
+    parser.add_argument(flag, default=argparse.SUPPRESS, help=text.replace("%", "%%"), **options)
 
 
 def _respell(word: str) -> str:
+    """Turns the underscores in a flag's name into dashes, and leaves values alone."""
     flag, equals, value = word.partition("=")
     return schema.dashed(flag) + equals + value if word.startswith("--") else word
 
 
 def require(record: Any, *names: str) -> None:
+    """Raises a `UsageError` that lists the flags of those `names` that are empty in the record."""
     missing = [f"--{schema.dashed(name)}" for name in names if not getattr(record, name)]
     if missing:
         raise UsageError(f"missing {', '.join(missing)}")
 
 
 def shipped_configs() -> dict[str, Path]:
+    """Returns the paths of the configs that come with the package, by name."""
     folder = Path(str(resources.files("tickmt.configs")))
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
 def find_config(name: str) -> Path:
-    """The file of that name, or else the shipped config."""
+    """Returns the file of that name, or else the shipped config."""
     if Path(name).is_file() or "/" in name:
         return Path(name)
     shipped = shipped_configs()
@@ -102,7 +120,7 @@ class _Loader(yaml.SafeLoader):
                 return super().construct_document(node)
             current = pending.pop()
             if isinstance(current, yaml.MappingNode):
-                self._refuse_twins(current)
+                self._refuse_repeated_keys(current)
                 pending += [part for pair in current.value for part in pair]
             elif isinstance(current, yaml.SequenceNode):
                 pending += current.value
@@ -111,7 +129,7 @@ class _Loader(yaml.SafeLoader):
         raise yaml.YAMLError(f"a config may hold {_MAX_NODES} values at most")
 
     @staticmethod
-    def _refuse_twins(node: yaml.MappingNode) -> None:
+    def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
         seen = set()
         for key in (key for key, _ in node.value if isinstance(key.value, Hashable)):
             if key.value in seen:
@@ -120,6 +138,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    """Returns the keys and values of a YAML file, not yet checked against a record."""
     try:
         values = yaml.load(read_small(path, schema.MAX_TEXT), _Loader)
     except yaml.MarkedYAMLError as error:

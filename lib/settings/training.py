@@ -1,4 +1,7 @@
-"""Every setting of `nmt train`, defined once."""
+"""Defines every setting of `nmt train`, in groups that `Settings` joins.
+
+A group's `TITLE` is its heading in docs/settings.md, which `make settings-page` writes from these fields.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -30,7 +33,7 @@ BatchMaker = Literal["adaptive_windowed", "adaptive", "adaptive_split2d", "simpl
 
 @dataclass(frozen=True)
 class RunSettings:
-    """These settings are about: Run."""
+    """The settings of the run as a whole: its folder, its config, its seed and the user's tickers."""
 
     TITLE: ClassVar[str] = "Run"
 
@@ -43,7 +46,7 @@ class RunSettings:
 
 @dataclass(frozen=True)
 class ModelSettings:
-    """These settings are about: Model."""
+    """The settings that say which models are trained, with which vocabularies, and for which problem."""
 
     TITLE: ClassVar[str] = "Model"
 
@@ -59,7 +62,7 @@ class ModelSettings:
 
 @dataclass(frozen=True)
 class DataSettings:
-    """These settings are about: Data."""
+    """The settings that name the training, dev and test text, and filter the training pairs."""
 
     TITLE: ClassVar[str] = "Data"
 
@@ -88,7 +91,7 @@ class DataSettings:
 
 @dataclass(frozen=True)
 class BatchSettings:
-    """These settings are about: Batches."""
+    """The settings that group examples into batches. `data/batching.py` lists which maker reads which."""
 
     TITLE: ClassVar[str] = "Batches"
 
@@ -111,7 +114,7 @@ class BatchSettings:
 
 @dataclass(frozen=True)
 class OptimizerSettings:
-    """These settings are about: Optimizer and learning rate."""
+    """The settings of an update: the optimizer, its number of batches, and the learning rate's schedule."""
 
     TITLE: ClassVar[str] = "Optimizer and learning rate"
 
@@ -133,7 +136,7 @@ class OptimizerSettings:
 
 @dataclass(frozen=True)
 class StopSettings:
-    """These settings are about: Stopping."""
+    """The limits that end a run, or one launch of it. The first that is reached counts."""
 
     TITLE: ClassVar[str] = "Stopping"
 
@@ -147,7 +150,7 @@ class StopSettings:
 
 @dataclass(frozen=True)
 class SaveSettings:
-    """These settings are about: Checkpoints."""
+    """The settings that say which checkpoints are written, kept and averaged, and which one a run starts from."""
 
     TITLE: ClassVar[str] = "Checkpoints"
 
@@ -170,7 +173,7 @@ class SaveSettings:
 
 @dataclass(frozen=True)
 class ReportSettings:
-    """These settings are about: Dev runs and logs."""
+    """The settings that say when the dev sets are scored and translated, and what is logged or profiled."""
 
     TITLE: ClassVar[str] = "Dev runs and logs"
 
@@ -192,7 +195,7 @@ class ReportSettings:
 
 @dataclass(frozen=True)
 class HardwareSettings:
-    """These settings are about: Hardware."""
+    """The settings of one rank's devices, precision and compilation, which `hardware.start` applies."""
 
     TITLE: ClassVar[str] = "Hardware"
 
@@ -214,7 +217,7 @@ class HardwareSettings:
 
 @dataclass(frozen=True)
 class RankSettings:
-    """These settings are about: Ranks."""
+    """The settings that say how several ranks sum their gradients."""
 
     TITLE: ClassVar[str] = "Ranks"
 
@@ -262,7 +265,7 @@ _OPTIMIZER_DEFAULTS: dict[str, dict[str, float]] = {
     "rms_prop": {"epsilon": 1e-10},
 }
 _ADAMS = ("adam", "lazy_adam", "adamw", "muon")
-_OPTION_USERS = {
+_OPTIMIZERS_OF_OPTION = {
     "beta1": _ADAMS,
     "beta2": _ADAMS,
     "epsilon": (*_ADAMS, "rms_prop"),
@@ -298,9 +301,14 @@ class Settings(
     ModelSettings,
     RunSettings,
 ):
+    """All settings of `nmt train`. `configure` builds this record, which refuses values that contradict each other.
+
+    The bases are listed last to first, because a dataclass takes its fields from them in reverse.
+    """
+
     REFUSED: ClassVar[dict[str, str]] = REFUSED_FLAGS
 
-    recipe: Recipe | None = field(default=None, compare=False)
+    recipe: Recipe | None = field(default=None, compare=False)  # This is no flag; `configure` fills it in.
 
     def __post_init__(self) -> None:
         corpora = self.corpus_options.values()
@@ -342,16 +350,18 @@ class Settings(
 
     @property
     def optimizer_options(self) -> OptimizerOptions:
+        """The checked `optimizer_opts`, over the defaults of the chosen optimizer."""
         given = schema.check(OptimizerOptions, self.optimizer_opts, "optimizer option")
         return OptimizerOptions(**{**_OPTIMIZER_DEFAULTS.get(self.optimizer, {}), **given})
 
     @property
     def problem_options(self) -> ProblemOptions:
+        """The checked `problem_opts`."""
         return schema.load(ProblemOptions, self.problem_opts, "problem option")
 
     @property
     def corpus_options(self) -> dict[str, CorpusOptions]:
-        """Without `corpora` there is one, whose name is empty."""
+        """The options of each training corpus by name. Without `corpora` there is one, whose name is empty."""
         entries = self.corpora or {"": {"src": self.train_src, "dst": "" if self.train_paste else self.train_dst}}
         return {
             name: schema.load(CorpusOptions, schema.entry(entry, "corpora", name), "corpus option")
@@ -360,17 +370,23 @@ class Settings(
 
     @property
     def idle_optimizer_options(self) -> list[str]:
+        """The names of the given `optimizer_opts` that the chosen optimizer does not read."""
         return [
-            name for name, users in _OPTION_USERS.items() if name in self.optimizer_opts and self.optimizer not in users
+            name
+            for name, users in _OPTIMIZERS_OF_OPTION.items()
+            if name in self.optimizer_opts and self.optimizer not in users
         ]
 
     @property
     def has_limit(self) -> bool:
+        """Whether the run's length was given, in epochs or in updates."""
         return bool(self.epochs) or self.num_batches != StopSettings.num_batches
 
     @property
     def needs_horizon(self) -> bool:
+        """Whether the schedule or an interval depends on the run's length."""
         return needs_horizon(schema.dump(self))
 
     def batches_per_update(self, ranks: int) -> int:
+        """Returns how many batches make one update, summed over that many `ranks`."""
         return self.update_batches or ranks * (self.optimizer_options.sync_every_steps or 1)
