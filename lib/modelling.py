@@ -1,4 +1,4 @@
-"""What your own model or problem builds on. Importing this imports TensorFlow."""
+"""Your own model or problem builds on these names. Importing this imports TensorFlow."""
 
 from .layers.basic import Dense, Norm
 from .layers.mode import Mode

@@ -53,7 +53,7 @@ def token_margins(folder, lines, translations):
         sides = lay_out(Batch.of(source, Ragged.of([translation.ids])), TightShapes())
         _, output = model.decode(tf.nest.map_structure(tf.constant, sides), mode)
         logits = model.output.logits(model.project(output.x, mode), mode).numpy()
-        attention = output.shares.numpy()[0].mean(0)[:, : len(source.ids) - 1]
+        attention = output.attention_probs.numpy()[0].mean(0)[:, : len(source.ids) - 1]
         attention = np.pad(attention, [(0, 0), (0, 1)])  # A source of one word has no second choice.
         margins.append(TokenMargins(*(_top_gap(x[: len(translation.ids)]) for x in (logits, attention))))
     return margins

@@ -9,7 +9,7 @@ from tensorflow.python.eager import context
 from tickmt.data.packing import FewShapes, TightShapes, lay_out
 from tickmt.data.ragged import Batch, Ragged
 from tickmt.data.voc import EOS
-from tickmt.layers import attention, kernels
+from tickmt.layers import kernels, views
 from tickmt.layers.basic import Dense
 from tickmt.layers.loss import OutputLayer
 from tickmt.layers.mode import Mode
@@ -69,7 +69,7 @@ def test_packed_and_padded_batches_give_the_same_loss_and_gradients(variant, mon
     batch = random_batch([(9, 7), (2, 3), (4, 2), (3, 5), (1, 2)])
     assert len(lay_out(batch, TightShapes())[0].grid) < len(batch)
     packed = [loss_and_gradients(problem, tensors(batch, shapes)) for shapes in (TightShapes(), FewShapes(100))]
-    monkeypatch.setattr(attention, "_move", lambda x, there, back: there(x))
+    monkeypatch.setattr(views, "_move", lambda x, there, back: there(x))
     alone = [loss_and_gradients(problem, tensors(part)) for part in batch.split(len(batch))]
     monkeypatch.setattr("tickmt.data.packing.pack", lambda sizes, length: np.arange(len(sizes)) * length)
     padded = loss_and_gradients(problem, tensors(batch))
@@ -89,7 +89,7 @@ def test_cached_decoding_equals_the_full_forward_pass(variant):
     ids = np.roll(batch.sides[1].ids.reshape(2, 6)[order], 1, axis=1)
     for position in range(6):
         last = tf.constant(ids[:, position, None])
-        logits, past, _ = model.step(last, tf.constant(position), cache, past, attention.LiveHypotheses.all(last), mode)
+        logits, past, _ = model.step(last, tf.constant(position), cache, past, views.LiveHypotheses.all(last), mode)
         np.testing.assert_allclose(logits, full[order, position], atol=1e-4)
 
 

@@ -30,7 +30,7 @@ def copier(tmp_path_factory):
     spec = replace(spec, tags=("", *TAGS[:2]), older_tags=(TAGS[2], "<lost>"))
     model = build(spec)
     model.gate.bias.assign([-40.0])
-    for weight in (model.gate.kernel, model.decoder.layers[-1].cross.query.kernel):
+    for weight in (model.gate.kernel, model.decoder.layers[-1].cross_attention.query.kernel):
         weight.assign(tf.zeros_like(weight))
     folder = RunFolder(tmp_path_factory.mktemp("copier"))
     folder.checkpoints.write_weights("latest", values_of(model.weights))

@@ -1,4 +1,8 @@
-"""Element-wise formulas, and the means to run each as one compiled kernel."""
+"""Element-wise formulas, and the means to run each as one compiled kernel.
+
+A formula is a plain function of tensors. On a CPU, `fused` has XLA turn it into one pass over memory. On a GPU the
+whole step is compiled, so formulas are called as they are.
+"""
 
 import os
 from collections.abc import Callable
@@ -9,6 +13,16 @@ import tensorflow as tf
 
 Formula = Callable[..., Any]
 NORM_EPSILON = 1e-6
+FLOAT16_LOW_LOGIT = -3e4  # A softmax gives this no probability, and float16 still has room to add a score to it.
+
+_MURMUR_ROUNDS = ((16, 0x85EBCA6B), (13, 0xC2B2AE35))  # Each round has a shift and a factor.
+_GOLDEN_STRIDE = 0x9E3779B1  # Multiples of this prime, near 2^32 over the golden ratio, spread evenly over 32 bits.
+_UNIFORM_BITS = 24  # A float32 holds this many bits exactly.
+
+_TOP_K_BLOCK_SIZES = range(32, 257)
+_TOP_K_PADDED_BLOCK_SIZE = 64
+_TOP_K_MIN_BLOCKS_PER_RESULT = 4
+_MAX_UNSHIFTED_LOG_SUM = 60  # Within this, a sum of exponentials is far from both ends of float32's range.
 
 
 def tune_xla_for_small_kernels() -> None:
@@ -24,7 +38,7 @@ def tune_xla_for_small_kernels() -> None:
 
 @cache
 def compiled(formula: Formula) -> Formula:
-    """`formula` under XLA. It is traced once for each combination of ranks and types, whatever the sizes."""
+    """Returns `formula` under XLA. It is traced once for each combination of axis counts and types, of any sizes."""
     function = tf.function(formula, jit_compile=True, autograph=False)
 
     def call(*tensors: Any) -> Any:
@@ -35,8 +49,11 @@ def compiled(formula: Formula) -> Formula:
 
 
 @cache
-def _widened(formula: Formula) -> Formula:
-    """`formula` in float32. In 16 bits, XLA on a CPU rounds after every operation, which doubles the time."""
+def _in_float32(formula: Formula) -> Formula:
+    """Returns `formula` computed in float32, with a result of its first argument's type.
+
+    In 16 bits, XLA on a CPU rounds after every operation, which doubles the time.
+    """
 
     def widened(*tensors: tf.Tensor) -> tf.Tensor:
         wide = (tf.cast(x, tf.float32) if x.dtype.is_floating else x for x in tensors)
@@ -46,7 +63,9 @@ def _widened(formula: Formula) -> Formula:
 
 
 @cache
-def _backward(formula: Formula) -> Formula:
+def _compiled_backward(formula: Formula) -> Formula:
+    """Returns the kernel that runs `formula` again, and takes its output's gradient back to its inputs."""
+
     def backward(upstream: tf.Tensor, inputs: list[tf.Tensor], constants: list[tf.Tensor]) -> Any:
         with tf.GradientTape() as tape:
             tape.watch(inputs)
@@ -57,108 +76,141 @@ def _backward(formula: Formula) -> Formula:
 
 
 def fused(formula: Formula, inputs: list[tf.Tensor], constants: list[tf.Tensor]) -> tf.Tensor:
-    """`formula(*inputs, *constants)` as one kernel forwards and one backwards, shaped like `inputs[0]`."""
+    """Computes `formula(*inputs, *constants)` as one kernel forwards and one backwards.
+
+    The result must have the shape of `inputs[0]`. The `constants` get no gradient.
+    """
 
     @tf.custom_gradient
     def call(*inputs: tf.Tensor) -> Any:
-        def gradient(upstream: tf.Tensor) -> list[tf.Tensor]:
+        def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
             upstream = tf.convert_to_tensor(upstream)
-            if formula in (dropout, dropout_add):  # Dropout is its own gradient, so all share one compiled kernel.
-                results = [compiled(_widened(dropout))(upstream, *constants), upstream]
+            if formula in (dropout, dropout_add):
+                # Dropout is its own gradient, so all share one compiled kernel. The second entry is for a residual.
+                gradients = [compiled(_in_float32(dropout))(upstream, *constants), upstream]
             else:
-                results = _backward(_widened(formula))(upstream, list(inputs), constants)
-            return [tf.ensure_shape(result, x.shape) for result, x in zip(results, inputs)]
+                gradients = _compiled_backward(_in_float32(formula))(upstream, list(inputs), constants)
+            return [tf.ensure_shape(gradient, x.shape) for gradient, x in zip(gradients, inputs)]
 
-        return tf.ensure_shape(compiled(_widened(formula))(*inputs, *constants), inputs[0].shape), gradient
+        output = compiled(_in_float32(formula))(*inputs, *constants)
+        return tf.ensure_shape(output, inputs[0].shape), backward
 
     return call(*inputs)
 
 
 def random_bits(keys: tf.Tensor, salt: tf.Tensor | int) -> tf.Tensor:
-    """A 32-bit hash (MurmurHash3's finaliser), which is several times cheaper than TensorFlow's generators."""
+    """Hashes each int32 of `keys` with `salt` to a uint32, several times cheaper than TensorFlow's generators.
+
+    The hash is MurmurHash3's finaliser: from h = key xor salt, each round sets h = (h xor (h >> shift)) * factor.
+    """
     bits = tf.bitwise.bitwise_xor(tf.bitcast(keys, tf.uint32), tf.cast(salt, tf.uint32))
-    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+    for shift, factor in _MURMUR_ROUNDS:
         bits = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, shift)) * factor
     return bits
 
 
 def is_dropped(keys: tf.Tensor, salt: tf.Tensor | int, rate: tf.Tensor | float) -> tf.Tensor:
-    top = tf.bitcast(tf.bitwise.right_shift(random_bits(keys, salt), 8), tf.int32)
-    return top < tf.cast(rate * 2.0**24, tf.int32)
+    """Tells for each of `keys` whether u < rate, where u in [0, 1) is made of the top bits of its hash."""
+    top_bits = tf.bitcast(tf.bitwise.right_shift(random_bits(keys, salt), 32 - _UNIFORM_BITS), tf.int32)
+    return top_bits < tf.cast(rate * 2.0**_UNIFORM_BITS, tf.int32)
 
 
 def spread_keys(keys: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
-    """A key for each `index` within what `keys` stand for."""
-    return tf.bitcast(tf.bitcast(keys, tf.uint32) + tf.bitcast(index, tf.uint32) * 0x9E3779B1, tf.int32)
+    """Derives a key for each `index` within what `keys` stand for, such as each column of a token.
+
+    The result is key + index * stride modulo 2^32, as int32, in the shape that the two broadcast to.
+    """
+    return tf.bitcast(tf.bitcast(keys, tf.uint32) + tf.bitcast(index, tf.uint32) * _GOLDEN_STRIDE, tf.int32)
 
 
 def drop_elements(x: tf.Tensor, keys: tf.Tensor, salt: tf.Tensor | int, rate: tf.Tensor | float) -> tf.Tensor:
+    """Returns 0 for each dropped element and x / (1 - rate) for the others. Each has its own entry in `keys`."""
     return x * tf.where(is_dropped(keys, salt, rate), tf.zeros([], x.dtype), tf.cast(1 / (1 - rate), x.dtype))
 
 
 def dropout(x: tf.Tensor, keys: tf.Tensor, salt: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
-    """x [tokens, width], keys [tokens]."""
-    return drop_elements(x, spread_keys(keys[:, None], tf.range(tf.shape(x)[1])), salt, rate)
+    """Applies dropout to `x` [tokens, width], with one of `keys` [tokens] for each token."""
+    element_keys = spread_keys(keys[:, None], tf.range(tf.shape(x)[1]))
+    return drop_elements(x, element_keys, salt, rate)
 
 
-def dropout_add(x: tf.Tensor, residual: tf.Tensor, *dropout_arguments: tf.Tensor) -> tf.Tensor:
-    return residual + dropout(x, *dropout_arguments)
+def dropout_add(x: tf.Tensor, residual: tf.Tensor, keys: tf.Tensor, salt: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+    """Returns residual + dropout(x), where both are [tokens, width]."""
+    return residual + dropout(x, keys, salt, rate)
 
 
 def layer_norm(x: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor, epsilon: float = NORM_EPSILON) -> tf.Tensor:
+    """Returns (x - mean) / sqrt(variance + epsilon) * scale + bias for each token of `x` [tokens, width]."""
     wide = tf.cast(x, tf.float32)
     centred = wide - tf.reduce_mean(wide, -1, keepdims=True)
-    unit = centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + epsilon)
-    return tf.cast(unit * scale + bias, x.dtype)
+    variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
+    normalised = centred * tf.math.rsqrt(variance + epsilon)
+    return tf.cast(normalised * scale + bias, x.dtype)
 
 
 @cache
 def layer_norm_with(epsilon: float) -> Formula:
-    """One formula for each epsilon, so that all layers share its compiled kernel."""
+    """Returns the one `layer_norm` formula for that `epsilon`, so that all layers share its compiled kernel."""
     return lambda x, scale, bias: layer_norm(x, scale, bias, epsilon)
 
 
 def relu_gradient(upstream: tf.Tensor, output: tf.Tensor) -> tf.Tensor:
+    """Returns the gradient of a ReLU's input: `upstream` where its `output` is positive, and 0 elsewhere."""
     return tf.where(output > 0, upstream, tf.zeros_like(upstream))
 
 
 def swish(x: tf.Tensor) -> tf.Tensor:
+    """Returns x * sigmoid(x), which is also called SiLU."""
     return x * tf.sigmoid(x)
 
 
 def gelu(x: tf.Tensor) -> tf.Tensor:
+    """Returns the exact GELU, x * (1 + erf(x / sqrt(2))) / 2."""
     return tf.nn.gelu(x)
 
 
 def swiglu(gate: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    """Returns swish(gate) * value (Shazeer, 2020), where both are [tokens, width]."""
     return gate * tf.sigmoid(gate) * value
 
 
 def largest(x: tf.Tensor, count: int) -> tf.Tensor:
-    """`top_k(x, count).indices` for x [rows, size], several times faster for a large size.
+    """Returns `top_k(x, count).indices` [rows, count] for `x` [rows, size], several times faster for a large size.
 
-    They lie in the `count` blocks with the largest maxima, and maxima are far cheaper than `top_k`'s heap.
+    The largest values lie in the `count` blocks with the largest maxima, and maxima are far cheaper than top_k's heap.
     """
     size = x.shape[1]
-    block = next((block for block in range(32, 257) if size % block == 0), 64)  # Padding would copy x.
-    if size < 4 * count * block:
+    # A block size that divides the row is best, because padding copies x.
+    divisors = (block_size for block_size in _TOP_K_BLOCK_SIZES if size % block_size == 0)
+    block_size = next(divisors, _TOP_K_PADDED_BLOCK_SIZE)
+    if size < _TOP_K_MIN_BLOCKS_PER_RESULT * count * block_size:
         return tf.math.top_k(x, count).indices
-    x = tf.pad(x, [[0, 0], [0, -size % block]], constant_values=x.dtype.min) if size % block else x
-    x = tf.reshape(x, [-1, x.shape[1] // block, block])
-    best = tf.math.top_k(tf.reduce_max(x, 2), count).indices
-    places = tf.math.top_k(tf.reshape(tf.gather(x, best, batch_dims=1), [-1, count * block]), count).indices
-    return tf.gather(best, places // block, batch_dims=1) * block + places % block
+    if size % block_size:
+        x = tf.pad(x, [[0, 0], [0, -size % block_size]], constant_values=x.dtype.min)
+    blocks = tf.reshape(x, [-1, x.shape[1] // block_size, block_size])
+    best_blocks = tf.math.top_k(tf.reduce_max(blocks, 2), count).indices
+    candidates = tf.reshape(tf.gather(blocks, best_blocks, batch_dims=1), [-1, count * block_size])
+    best = tf.math.top_k(candidates, count).indices
+    return tf.gather(best_blocks, best // block_size, batch_dims=1) * block_size + best % block_size
 
 
 def log_sum_exp(x: tf.Tensor) -> tf.Tensor:
-    """Of each row of x, as [rows, 1]. The two passes that shift x are made only if float32's range needs them."""
-    result = tf.math.log(tf.reduce_sum(tf.exp(x), 1, keepdims=True))
-    return tf.cond(tf.reduce_all(tf.abs(result) < 60), lambda: result, lambda: tf.reduce_logsumexp(x, 1, True))
+    """Returns log(sum(exp(x))) over each row of `x` [rows, size], as [rows, 1].
+
+    The usual two passes that shift x by its maximum are made only if float32's range needs them.
+    """
+    unshifted = tf.math.log(tf.reduce_sum(tf.exp(x), 1, keepdims=True))
+    is_in_range = tf.reduce_all(tf.abs(unshifted) < _MAX_UNSHIFTED_LOG_SUM)
+    return tf.cond(is_in_range, lambda: unshifted, lambda: tf.reduce_logsumexp(x, 1, keepdims=True))
 
 
 def rotate(x: tf.Tensor, sinusoids: tf.Tensor) -> tf.Tensor:
-    """Rotary positions for x [tokens, heads x depth], given sines and cosines [tokens, depth]."""
+    """Gives `x` [tokens, heads * depth] rotary positions (Su et al., 2021), from sines and cosines [tokens, depth].
+
+    The two halves (a, b) of each head become (a cos - b sin, b cos + a sin).
+    """
     depth = tf.shape(sinusoids)[1]
     first, second = tf.split(tf.reshape(x, [tf.shape(x)[0], -1, depth]), 2, axis=2)
     sin, cos = tf.split(sinusoids[:, None], 2, axis=2)
-    return tf.reshape(tf.concat([first * cos - second * sin, second * cos + first * sin], 2), tf.shape(x))
+    rotated = tf.concat([first * cos - second * sin, second * cos + first * sin], 2)
+    return tf.reshape(rotated, tf.shape(x))

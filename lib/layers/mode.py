@@ -1,4 +1,4 @@
-"""How one pass through a model is computed."""
+"""The mode of a pass through a model says how that pass is computed."""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,9 +8,10 @@ from . import kernels
 
 
 class Mode:
-    """The precision, whether dropout is on, whether formulas run as compiled kernels, and whether this is a search.
+    """Every layer gets the mode of its pass, and reads its weights through it.
 
-    It reads and casts each weight once, so a loop over decoding steps does not do that again and again.
+    `training` turns dropout on, `fuse` runs formulas as compiled kernels, as training on a CPU does, and `decoding`
+    marks a search. A mode reads and casts each weight once, so a loop over decoding steps does not do that again.
     """
 
     def __init__(
@@ -21,18 +22,23 @@ class Mode:
         fuse: bool = False,
         decoding: bool = False,
     ) -> None:
-        self.dtype, self.training, self.fuse, self.decoding = tf.as_dtype(precision), training, fuse, decoding
+        self.dtype = tf.as_dtype(precision)
+        self.training = training
+        self.fuse = fuse
+        self.decoding = decoding
         self._exact = {weight.ref(): tf.convert_to_tensor(weight) for weight in weights}
-        self._cast = {key: tf.cast(value, self.dtype) for key, value in self._exact.items()}
+        self._cast = {ref: tf.cast(value, self.dtype) for ref, value in self._exact.items()}
 
     def exact(self, weight: tf.Variable) -> tf.Tensor:
+        """Returns the weight's value in float32. Training takes its gradients with respect to this tensor."""
         return self._exact[weight.ref()]
 
     def cast(self, weight: tf.Variable) -> tf.Tensor:
+        """Returns the weight's value in `dtype`, the precision of the activations."""
         return self._cast[weight.ref()]
 
     def run(self, formula: kernels.Formula, *inputs: tf.Tensor, constants: Sequence[tf.Tensor] = ()) -> tf.Tensor:
-        """Gradients flow to `inputs` only."""
+        """Returns `formula(*inputs, *constants)`, shaped like the first input. Gradients flow to `inputs` only."""
         if self.fuse:
             return kernels.fused(formula, list(inputs), list(constants))
         return formula(*inputs, *constants)

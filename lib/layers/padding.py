@@ -1,4 +1,4 @@
-"""Spare rows, which keep the shapes of a search's matrix products few."""
+"""Pads a search with spare rows, which keep the shapes of its matrix products few."""
 
 from collections.abc import Iterable
 
@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from ..data.packing import bucket_size
 
+# These are all the values of `bucket_size` up to 2^30, so that a graph can look them up.
 _BUCKETS = sorted({bucket_size(count << shift) for count in range(9) for shift in range(28)})
 
 

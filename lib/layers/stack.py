@@ -1,4 +1,4 @@
-"""Embeddings and layers: an encoder, a decoder or a language model."""
+"""A stack of embeddings and Transformer layers, which serves as an encoder, a decoder or a language model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,106 +8,159 @@ import tensorflow as tf
 
 from ..data.voc import BOS
 from ..settings.model import ModelHp
-from .attention import Attention, AttentionMask, AttentionShape, KeyValues, View
+from .attention import Attention, AttentionSettings, KeyValues
 from .basic import Dense, Dropout, FeedForward, Norm, Residual
 from .mode import Mode
+from .views import AttentionMask, View
 from .weights import Scope
 
 
 @dataclass(frozen=True)
-class Source:
-    """The encoded source as a decoder sees it, with a memory for each of its layers."""
+class EncodedSource:
+    """All that a decoder needs in order to attend to the source."""
 
-    view: View  # Of the decoder's tokens.
-    memories: Sequence[KeyValues]
-    sight: AttentionMask
+    query_view: View  # This lays the decoder's tokens out in the source's rows.
+    key_values: Sequence[KeyValues]  # Each of the decoder's layers has its own.
+    mask: AttentionMask
 
 
-class Output(NamedTuple):
-    x: Any  # [tokens, width]
-    memories: list[KeyValues]  # Each layer's, with its past before it.
-    context: Any  # [tokens, width]: what the last layer's attention took from the source, if there is one.
-    shares: Any  # [rows, heads, queries, keys]: that attention's.
+class StackOutput(NamedTuple):
+    """The result of a pass through a stack. Without a source, `context` and `attention_probs` are None."""
+
+    x: Any  # [tokens, width]: the final states.
+    key_values: list[KeyValues]  # Each layer's for self-attention, with any past ones before the new.
+    context: Any  # [tokens, width]: the output of the last layer's attention to the source.
+    attention_probs: Any  # [rows, heads, queries, keys]: the probabilities of that attention.
 
 
 class Layer:
-    """Self-attention, then attention to the source if there is one, then feed-forward."""
+    """Holds one layer's sublayers: self-attention, attention to the source if there is one, and feed-forward."""
 
     def __init__(self, scope: Scope, hp: ModelHp, has_source: bool) -> None:
-        shape = AttentionShape(
-            hp.hid_size, hp.num_heads, hp.key_size, hp.value_size, hp.dense_bias, hp.attn_dropout, hp.attn_value_dropout
+        settings = AttentionSettings(
+            width=hp.hid_size,
+            heads=hp.num_heads,
+            key_width=hp.key_size,
+            value_width=hp.value_size,
+            bias=hp.dense_bias,
+            dropout=hp.attn_dropout,
+            value_dropout=hp.attn_value_dropout,
         )
-        self.own = Attention(scope / "self", shape, hp.rotary_base)
+        self.self_attention = Attention(scope / "self", settings, hp.rotary_base)
         if has_source:
-            self.cross = Attention(scope / "cross", shape)
+            self.cross_attention = Attention(scope / "cross", settings)
         self.ffn = FeedForward(scope / "ffn", hp.hid_size, hp.ff_size, hp.ffn_type, hp.dense_bias, hp.relu_dropout)
-        self.wrap = {
+        sublayer_names = ("self", "cross", "ffn") if has_source else ("self", "ffn")
+        self.residuals = {
             name: Residual(scope / name, hp.hid_size, hp.res_steps, hp.res_dropout, hp.norm_epsilon)
-            for name in (("self", "cross", "ffn") if has_source else ("self", "ffn"))
+            for name in sublayer_names
         }
 
 
 class Stack:
+    """A stack embeds ids with `embed`, and a call runs the embeddings through its layers."""
+
     def __init__(
-        self, scope: Scope, hp: ModelHp, table: tf.Variable, depth: int, has_source: bool, factors: Sequence[int] = ()
+        self,
+        scope: Scope,
+        hp: ModelHp,
+        table: tf.Variable,
+        num_layers: int,
+        has_source: bool,
+        factor_sizes: Sequence[int] = (),
     ) -> None:
-        """`factors` are the sizes of further vocabularies, whose embeddings are added to the tokens'."""
-        self.hp, self.table = hp, table
-        self.factors = [(scope / f"factor-{n}").table(size, hp.emb_size) for n, size in enumerate(factors, 1)]
+        """Builds the stack around an embedding `table` [vocabulary, emb_size], which others may share.
+
+        `factor_sizes` are the sizes of further vocabularies, whose embeddings are added to the tokens'.
+        """
+        self.hp = hp
+        self.table = table
+        self.factor_tables = [
+            (scope / f"factor-{number}").table(size, hp.emb_size) for number, size in enumerate(factor_sizes, 1)
+        ]
         self.bias = (scope / "embedding").bias(hp.emb_size) if hp.inp_emb_bias and not has_source else None
-        self.widen = Dense(scope / "widen", hp.emb_size, hp.hid_size, False) if hp.emb_size != hp.hid_size else None
-        # Unscaled embeddings are small beside the positions, and would drown in the noise of dropping those.
-        rate = hp.res_dropout * hp.rescale_emb if hp.emb_dropout is None else hp.emb_dropout
-        self.dropout = Dropout(scope / "embedding", rate)
-        self.layers = [Layer(scope / index, hp, has_source) for index in range(depth)]
+        widens = hp.emb_size != hp.hid_size
+        self.widen = Dense(scope / "widen", hp.emb_size, hp.hid_size, bias=False) if widens else None
+        self.dropout = Dropout(scope / "embedding", _embedding_dropout_rate(hp))
+        self.layers = [Layer(scope / index, hp, has_source) for index in range(num_layers)]
         self.norm = Norm(scope / "norm", hp.hid_size, hp.norm_epsilon) if hp.normalize_out else None
 
     def embed(
         self, ids: tf.Tensor, view: View, mode: Mode, is_first: Any = None, factors: Sequence[tf.Tensor] = ()
     ) -> tf.Tensor:
-        """Where `is_first`, the decoder has no previous token, and reads zeros or else BOS."""
+        """Returns the embeddings [tokens, hid_size] of `ids` and `factors`, each [tokens], with their positions.
+
+        Where `is_first` holds, a decoder has no previous token. It reads zeros there, or BOS with hp `start_from_bos`.
+        """
+        reads_zeros = is_first
         if self.hp.start_from_bos and is_first is not None:
-            ids, is_first = tf.where(is_first, BOS, ids), None
-        scale = self.hp.emb_size**0.5 if self.hp.rescale_emb else 1.0
+            ids = tf.where(is_first, BOS, ids)
+            reads_zeros = None
         x = tf.gather(mode.exact(self.table), ids)
-        for table, values in zip(self.factors, factors, strict=True):
-            x += tf.gather(mode.exact(table), values)
-        x *= scale if is_first is None else tf.where(is_first, 0.0, scale)[..., None]
-        x = tf.cast(x if self.bias is None else x + mode.exact(self.bias), mode.dtype)
-        x = self.widen(x, mode) if self.widen else x
-        return self.dropout(x + view.sinusoids(self.hp.frequencies, mode.dtype), view.keys, mode)
+        for table, factor_ids in zip(self.factor_tables, factors, strict=True):
+            x += tf.gather(mode.exact(table), factor_ids)
+        scale = self.hp.emb_size**0.5 if self.hp.rescale_emb else 1.0
+        x *= scale if reads_zeros is None else tf.where(reads_zeros, 0.0, scale)[..., None]
+        if self.bias is not None:
+            x += mode.exact(self.bias)
+        x = tf.cast(x, mode.dtype)
+        if self.widen:
+            x = self.widen(x, mode)
+        x += view.sinusoids(self.hp.frequencies, mode.dtype)
+        return self.dropout(x, view.dropout_keys, mode)
 
     def __call__(
         self,
         x: tf.Tensor,
         view: View,
-        sight: AttentionMask,
+        mask: AttentionMask,
         mode: Mode,
-        source: Source | None = None,
+        source: EncodedSource | None = None,
         past: Sequence[KeyValues] = (),
-    ) -> Output:
-        memories: list[KeyValues] = []
-        context = shares = None
+    ) -> StackOutput:
+        """Runs `x` [tokens, hid_size] through the layers, with `mask` on their self-attention.
 
+        In a search, `past` has each layer's keys and values from the earlier steps.
+        """
+        all_key_values: list[KeyValues] = []
+        context = attention_probs = None
+
+        # These three read `index` and `layer` from the loop below.
         def attend_to_self(y: tf.Tensor) -> tf.Tensor:
-            memory = layer.own.remember(y, view, mode)
+            key_values = layer.self_attention.key_values(y, view, mode)
             if past:
-                memory = KeyValues(*(tf.concat(parts, 2) for parts in zip(past[index], memory)))
-            memories.append(memory)
-            return layer.own(y, view, memory, sight, mode)[0]
+                key_values = _append(past[index], key_values)
+            all_key_values.append(key_values)
+            output, _ = layer.self_attention(y, view, key_values, mask, mode)
+            return output
 
         def attend_to_source(y: tf.Tensor) -> tf.Tensor:
-            nonlocal context, shares
+            nonlocal context, attention_probs
             assert source
-            context, shares = layer.cross(y, source.view, source.memories[index], source.sight, mode)
+            key_values = source.key_values[index]
+            context, attention_probs = layer.cross_attention(y, source.query_view, key_values, source.mask, mode)
             return context
 
         def feed_forward(y: tf.Tensor) -> tf.Tensor:
-            return layer.ffn(y, view.keys, mode)
+            return layer.ffn(y, view.dropout_keys, mode)
 
         sublayers = {"self": attend_to_self, "cross": attend_to_source, "ffn": feed_forward}
         for index in range(len(self.layers)):
             layer = self.layers[index]
-            for name, wrap in layer.wrap.items():
-                x = wrap(x, sublayers[name], view.keys, mode)
-        return Output(self.norm(x, mode) if self.norm else x, memories, context, shares)
+            for name, residual in layer.residuals.items():
+                x = residual(x, sublayers[name], view.dropout_keys, mode)
+        if self.norm:
+            x = self.norm(x, mode)
+        return StackOutput(x, all_key_values, context, attention_probs)
+
+
+def _embedding_dropout_rate(hp: ModelHp) -> float:
+    if hp.emb_dropout is not None:
+        return hp.emb_dropout
+    # Unscaled embeddings are small beside the positions, and would drown in the noise of dropping those.
+    return hp.res_dropout if hp.rescale_emb else 0.0
+
+
+def _append(past: KeyValues, new: KeyValues) -> KeyValues:
+    """Joins keys and values [rows, heads, length, depth] along their length."""
+    return KeyValues(tf.concat([past.key, new.key], 2), tf.concat([past.value, new.value], 2))

@@ -1,23 +1,23 @@
-"""A decoder-only Transformer."""
+"""The network of a language model, which is a decoder-only Transformer."""
 
 import tensorflow as tf
 
-from ...layers.attention import GridView
 from ...layers.mode import Mode
 from ...layers.model import Model, Sides
 from ...layers.stack import Stack
+from ...layers.views import GridView
 from ...layers.weights import Scope
 from ...settings.model import ModelHp
 from .spec import LanguageModelSpec
 
 
 class CausalTransformer(Model):
-    """Its sides are the tokens that it reads, and those that follow them."""
+    """Predicts each token from those before it. Its sides are the tokens that it reads, and those that follow them."""
 
-    def __init__(self, hp: ModelHp, size: int, scope: Scope) -> None:
-        table = (scope / "embedding").table(size, hp.emb_size)
+    def __init__(self, hp: ModelHp, voc_size: int, scope: Scope) -> None:
+        table = (scope / "embedding").table(voc_size, hp.emb_size)
         self.decoder = Stack(scope / "decoder", hp, table, hp.num_layers_dec, has_source=False)
-        super().__init__(hp, scope, table, size)
+        super().__init__(hp, scope, table, voc_size)
 
     @staticmethod
     def build(spec: LanguageModelSpec, seed: int = 0, prefix: str = "") -> "CausalTransformer":
@@ -25,6 +25,8 @@ class CausalTransformer(Model):
         return CausalTransformer(spec.hp, len(spec.voc), Scope(seed, prefix))
 
     def states(self, sides: Sides, mode: Mode) -> tf.Tensor:
+        """Returns the last layer's output [tokens, hid_size], from which each next token is predicted."""
         view = GridView(sides[0], self.hp.num_heads)
         x = self.decoder.embed(sides[0].ids, view, mode)
-        return self.decoder(x, view, view.sight(view, mode.dtype, causal=True), mode).x
+        causal_mask = view.mask(view, mode.dtype, causal=True)
+        return self.decoder(x, view, causal_mask, mode).x

@@ -1,0 +1,1 @@
+"""The networks that translate: the Transformer, the pointer-generator, and ensembles of them."""

@@ -1,4 +1,4 @@
-"""Several models as one: a token's probability is the mean of theirs."""
+"""An ensemble uses several models as one: a token's probability is the mean of theirs."""
 
 import math
 from collections.abc import Sequence
@@ -6,35 +6,44 @@ from typing import Any
 
 import tensorflow as tf
 
-from ....layers.attention import LiveHypotheses
 from ....layers.mode import Mode
 from ....layers.model import Sides
+from ....layers.views import LiveHypotheses
 from .transformer import Transformer
 
 
 class Ensemble:
-    """It has the methods of a Transformer that search and scoring use. The members share their vocabularies."""
+    """An ensemble has the methods of a Transformer that search and scoring use. Its models share their vocabularies."""
 
-    def __init__(self, members: Sequence[Transformer]) -> None:
-        self.members = members
-        self.weights = {f"{n}/{name}": x for n, member in enumerate(members) for name, x in member.weights.items()}
+    def __init__(self, models: Sequence[Transformer]) -> None:
+        self.models = models
+        self.weights = {
+            f"{index}/{name}": weight for index, model in enumerate(models) for name, weight in model.weights.items()
+        }
 
     def logits(self, sides: Sides, mode: Mode) -> tf.Tensor:
-        return _mean([member.logits(sides, mode) for member in self.members])
+        """Returns the logarithms [target tokens, vocabulary] of the models' mean probabilities."""
+        return _log_mean_probs([model.logits(sides, mode) for model in self.models])
 
     def start(self, sources: Sides, hypotheses: int, mode: Mode, room: int = 0) -> tuple[Any, Any]:
-        caches, pasts = zip(*(member.start(sources, hypotheses, mode, room) for member in self.members))
+        """Begins a search as `Transformer.start` does, and returns a cache and a past for each model."""
+        caches, pasts = zip(*(model.start(sources, hypotheses, mode, room) for model in self.models))
         return caches, pasts
 
     def step(
-        self, ids: tf.Tensor, position: tf.Tensor, cache: Any, past: Any, live: LiveHypotheses, mode: Mode
+        self, ids: tf.Tensor, position: tf.Tensor, caches: Any, pasts: Any, live: LiveHypotheses, mode: Mode
     ) -> tuple[tf.Tensor, Any, tf.Tensor]:
-        steps = (model.step(ids, position, c, p, live, mode) for model, c, p in zip(self.members, cache, past))
-        logits, pasts, attention = zip(*steps)
-        return _mean(logits), pasts, tf.add_n(attention) / len(attention)
+        """Takes a `Transformer.step` with each model, and averages their probabilities and their attention."""
+        steps = [
+            model.step(ids, position, cache, past, live, mode) for model, cache, past in zip(self.models, caches, pasts)
+        ]
+        logits, new_pasts, attentions = zip(*steps)
+        return _log_mean_probs(logits), new_pasts, tf.add_n(attentions) / len(attentions)
 
 
-def _mean(logits: Sequence[tf.Tensor]) -> tf.Tensor:
+def _log_mean_probs(logits: Sequence[tf.Tensor]) -> tf.Tensor:
+    """Returns log(mean(softmax(logits))) over the models, shifted by the largest term so that no sum underflows."""
     log_probs = [tf.nn.log_softmax(x) for x in logits]
-    top = tf.reduce_max(log_probs, 0)
-    return tf.math.log(tf.add_n([tf.exp(x - top) for x in log_probs])) + top - math.log(len(logits))
+    largest = tf.reduce_max(log_probs, 0)
+    shifted_total = tf.add_n([tf.exp(x - largest) for x in log_probs])
+    return tf.math.log(shifted_total) + largest - math.log(len(logits))
