@@ -16,9 +16,9 @@ import tensorflow as tf
 from ....data.packing import Side
 from ....data.ragged import Array
 from ....data.voc import EOS, UNK
-from ....layers.attention import LiveHypotheses
 from ....layers.mode import Mode
 from ....layers.padding import needs_buckets, pad_to_bucket
+from ....layers.views import LiveHypotheses
 from ..hp import SearchSettings
 from ..models.ensemble import Ensemble
 from ..models.transformer import Transformer

@@ -11,7 +11,7 @@ import tensorflow as tf
 from ....data.ragged import Array
 from ....data.voc import EOS, UNK
 from ....layers import kernels
-from ....layers.attention import LiveHypotheses
+from ....layers.views import LiveHypotheses
 from ..hp import SamplingSettings
 
 NEVER = -1e30
