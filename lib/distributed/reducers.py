@@ -1,4 +1,4 @@
-"""The three providers that sum gradients over ranks."""
+"""Reducers sum gradients over ranks. There is one for each value of `--mpi-provider`: dummy, mpi4py and horovod."""
 
 import os
 import re
@@ -18,13 +18,13 @@ _FLOAT16_HEADROOM = 2.0**-8  # Gradients are sums over many tokens, and would ov
 
 
 class Reducer:
-    """A single process has nothing to add."""
+    """The base of all reducers serves a single process, which has nothing to add."""
 
     name = "dummy"
     has_nccl = False
 
     def sum(self, gradients: Tensors, counters: Tensors) -> tuple[Tensors, Tensors]:
-        """Both, summed over all ranks."""
+        """Returns the gradients and the counters, each summed over all ranks."""
         return gradients, counters
 
 
@@ -38,13 +38,16 @@ class MpiReducer(Reducer):
         self._traced = tf.function(self._sum, autograph=False)
 
     def sum(self, gradients: Tensors, counters: Tensors) -> tuple[Tensors, Tensors]:
+        """Returns the gradients and the counters, each summed over all ranks. Every rank must call this."""
         return self._traced(gradients, counters)
 
-    def _sum(self, *sums: Tensors) -> Any:
-        tensors = tf.nest.flatten(sums)
-        total = tf.numpy_function(self._allreduce, [tf.concat([tf.reshape(x, [-1]) for x in tensors], 0)], tf.float32)
-        parts = tf.split(total, [x.shape.num_elements() for x in tensors])
-        return tf.nest.pack_sequence_as(sums, [tf.reshape(part, x.shape) for part, x in zip(parts, tensors)])
+    def _sum(self, gradients: Tensors, counters: Tensors) -> tuple[Tensors, Tensors]:
+        tensors = tf.nest.flatten((gradients, counters))
+        vector = tf.concat([tf.reshape(x, [-1]) for x in tensors], 0)
+        total_vector = tf.numpy_function(self._allreduce, [vector], tf.float32)
+        flat_totals = tf.split(total_vector, [x.shape.num_elements() for x in tensors])
+        totals = [tf.reshape(total, x.shape) for total, x in zip(flat_totals, tensors)]
+        return tf.nest.pack_sequence_as((gradients, counters), totals)
 
     def _allreduce(self, vector: np.ndarray) -> np.ndarray:
         total = np.empty_like(vector)
@@ -53,32 +56,33 @@ class MpiReducer(Reducer):
 
 
 class HorovodReducer(MpiReducer):
-    """Sends tensors as one group; between GPUs through NCCL."""
+    """Sends tensors as one group, and between GPUs through NCCL. With `compress`, gradients travel in float16."""
 
     name = "horovod"
 
     def __init__(self, ranks: MpiRanks, compress: bool) -> None:
         super().__init__(ranks)
-        self.hvd, self.compress = import_horovod(), compress
+        self.hvd = import_horovod()
+        self.compress = compress
         self.hvd.init(comm=ranks.world)
         self.has_nccl = bool(self.hvd.nccl_built())
 
-    def _sum(self, *sums: Tensors) -> Any:
-        gradients, counters = sums
+    def _sum(self, gradients: Tensors, counters: Tensors) -> tuple[Tensors, Tensors]:
         if self.compress:
             gradients = {name: tf.cast(x * _FLOAT16_HEADROOM, tf.float16) for name, x in gradients.items()}
-        gradients, counters = self._grouped(gradients, "gradients"), self._grouped(counters, "counters")
+        gradients = self._allreduce_group(gradients, "gradients")
+        counters = self._allreduce_group(counters, "counters")
         if self.compress:
             gradients = {name: tf.cast(x, tf.float32) / _FLOAT16_HEADROOM for name, x in gradients.items()}
         return gradients, counters
 
-    def _grouped(self, tensors: Tensors, name: str) -> Tensors:
+    def _allreduce_group(self, tensors: Tensors, name: str) -> Tensors:
         totals = self.hvd.grouped_allreduce(tf.nest.flatten(tensors), op=self.hvd.Sum, name=name)
         return tf.nest.pack_sequence_as(tensors, totals)
 
 
 def import_horovod() -> Any:
-    """Horovod, once it is known to share mpi4py's MPI library."""
+    """Returns the module `horovod.tensorflow`, once it is known to share mpi4py's MPI library."""
     os.environ.setdefault("HOROVOD_LOG_LEVEL", "error")
     try:
         import horovod.tensorflow as hvd
@@ -94,16 +98,21 @@ def import_horovod() -> Any:
 
 
 def loaded_mpi_libraries() -> list[str]:
+    """Returns the paths of the MPI libraries in this process, or none on a system without /proc."""
     maps = Path("/proc/self/maps")
-    return sorted(set(re.findall(r"/.*/libmpi(?:ch)?\.so.*", maps.read_text()))) if maps.exists() else []
+    if not maps.exists():
+        return []
+    return sorted(set(re.findall(r"/.*/libmpi(?:ch)?\.so.*", maps.read_text())))
 
 
 def choose_reducer(settings: RankSettings, ranks: Ranks) -> Reducer:
+    """Returns the reducer that the settings ask for. With `auto`, that is Horovod if every rank has it."""
     if not isinstance(ranks, MpiRanks):
         return Reducer()
     provider = settings.mpi_provider
     if provider == "auto":
-        provider = "horovod" if all(ranks.allgather(find_spec("horovod") is not None)) else "mpi4py"
+        has_horovod = find_spec("horovod") is not None
+        provider = "horovod" if all(ranks.allgather(has_horovod)) else "mpi4py"
     if provider == "dummy":
         raise UsageError(f"--mpi-provider dummy is for a single process, but {ranks.size} ranks were started")
     if provider == "horovod":

@@ -1,9 +1,14 @@
-"""Update rules. Each is a formula from a weight, its gradient and its slots to their new values."""
+"""The optimizers. Each update rule is a formula from a weight, its gradient and its slots to their new values.
+
+A slot is a tensor of the weight's shape that a rule keeps between updates. In the equations, w is the weight, g is its
+gradient and t counts the updates from 1. Every rule has decoupled weight decay, through keep = 1 - rate * weight_decay
+for matrices and keep = 1 for vectors. The rules get all such numbers by name, as `scalars`.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -12,106 +17,181 @@ from ..layers import kernels
 from ..settings.training import OptimizerOptions
 from .globs import rate_factors
 
-_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Keller Jordan's coefficients for five steps.
+_SCALAR_OPTIONS = ("beta1", "beta2", "epsilon", "momentum", "decay")
+_NEWTON_SCHULZ_STEPS = 5
+_NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.7750, 2.0315)  # Keller Jordan tuned these for five steps.
+_ADAMW_UPDATE_RMS = 0.2  # This is the usual root mean square of an AdamW update, before the rate.
+_MIN_NORM = 1e-20  # This keeps a zero gradient from being divided by zero.
 
 
-def _adam(weight: tf.Tensor, gradient: tf.Tensor, slots: list[tf.Tensor], h: Tensors) -> Any:
-    mean = h["beta1"] * slots[0] + (1 - h["beta1"]) * gradient
-    square = h["beta2"] * slots[1] + (1 - h["beta2"]) * tf.square(gradient)
-    return weight * h["keep"] - h["adam_rate"] * mean / (tf.sqrt(square) + h["epsilon"]), [mean, square]
+def _adam(weight: tf.Tensor, gradient: tf.Tensor, slots: list[tf.Tensor], scalars: Tensors) -> Any:
+    """Takes a step of Adam (Kingma and Ba, 2015), or with weight decay of AdamW.
+
+    mean = beta1 * mean + (1 - beta1) * g
+    square = beta2 * square + (1 - beta2) * g^2
+    w = keep * w - adam_rate * mean / (sqrt(square) + epsilon)
+
+    The bias correction lies in adam_rate = rate * sqrt(1 - beta2^t) / (1 - beta1^t).
+    """
+    mean, square = slots
+    mean = scalars["beta1"] * mean + (1 - scalars["beta1"]) * gradient
+    square = scalars["beta2"] * square + (1 - scalars["beta2"]) * tf.square(gradient)
+    weight = weight * scalars["keep"] - scalars["adam_rate"] * mean / (tf.sqrt(square) + scalars["epsilon"])
+    return weight, [mean, square]
 
 
-def _lazy_adam(weight: tf.Tensor, gradient: tf.Tensor, slots: list[tf.Tensor], h: Tensors) -> Any:
-    occurs = tf.reduce_any(gradient != 0, 1, keepdims=True)
-    updated = _adam(weight, gradient, slots, h)
-    return tf.nest.map_structure(lambda new, old: tf.where(occurs, new, old), updated, (weight, slots))
+def _lazy_adam(weight: tf.Tensor, gradient: tf.Tensor, slots: list[tf.Tensor], scalars: Tensors) -> Any:
+    """Takes a step of Adam for the rows of a table that have a gradient. Other rows, and their slots, do not change."""
+    has_gradient = tf.reduce_any(gradient != 0, 1, keepdims=True)
+    updated = _adam(weight, gradient, slots, scalars)
+    return tf.nest.map_structure(lambda new, old: tf.where(has_gradient, new, old), updated, (weight, slots))
 
 
-def _sgd(weight: tf.Tensor, gradient: tf.Tensor, slots: list[tf.Tensor], h: Tensors) -> Any:
-    slots = [h["momentum"] * velocity + gradient for velocity in slots]
-    return weight * h["keep"] - h["rate"] * (slots[0] if slots else gradient), slots
+def _sgd(weight: tf.Tensor, gradient: tf.Tensor, slots: list[tf.Tensor], scalars: Tensors) -> Any:
+    """Takes a step of gradient descent. Without momentum there is no slot, and the velocity is g.
+
+    velocity = momentum * velocity + g
+    w = keep * w - rate * velocity
+    """
+    velocity = gradient
+    if slots:
+        velocity = scalars["momentum"] * slots[0] + gradient
+        slots = [velocity]
+    return weight * scalars["keep"] - scalars["rate"] * velocity, slots
 
 
-def _rms_prop(weight: tf.Tensor, gradient: tf.Tensor, slots: list[tf.Tensor], h: Tensors) -> Any:
-    square = h["decay"] * slots[0] + (1 - h["decay"]) * tf.square(gradient)
-    velocity = h["momentum"] * slots[1] + h["rate"] * gradient * tf.math.rsqrt(square + h["epsilon"])
-    return weight * h["keep"] - velocity, [square, velocity]
+def _rms_prop(weight: tf.Tensor, gradient: tf.Tensor, slots: list[tf.Tensor], scalars: Tensors) -> Any:
+    """Takes a step of RMSProp with momentum.
+
+    square = decay * square + (1 - decay) * g^2
+    velocity = momentum * velocity + rate * g / sqrt(square + epsilon)
+    w = keep * w - velocity
+    """
+    square, velocity = slots
+    square = scalars["decay"] * square + (1 - scalars["decay"]) * tf.square(gradient)
+    velocity = scalars["momentum"] * velocity + scalars["rate"] * gradient * tf.math.rsqrt(square + scalars["epsilon"])
+    return weight * scalars["keep"] - velocity, [square, velocity]
 
 
-def _muon(weight: tf.Tensor, direction: tf.Tensor, slots: list[tf.Tensor], h: Tensors) -> Any:
-    return weight * h["keep"] - h["rate"] * direction, slots
+def _muon(weight: tf.Tensor, direction: tf.Tensor, slots: list[tf.Tensor], scalars: Tensors) -> Any:
+    """Ends a step of Muon (Jordan et al., 2024) with w = keep * w - rate * direction.
+
+    The direction comes from `_nesterov`, which also updates the slot, and then from `_orthogonalise`.
+    """
+    return weight * scalars["keep"] - scalars["rate"] * direction, slots
 
 
 def _nesterov(gradient: tf.Tensor, velocity: tf.Tensor, momentum: tf.Tensor) -> Any:
+    """Returns the direction of Nesterov's momentum, scaled to a Frobenius norm of 1, and the new velocity.
+
+    velocity = momentum * velocity + g
+    direction = g + momentum * velocity
+    """
     velocity = momentum * velocity + gradient
-    ahead = gradient + momentum * velocity
-    return ahead / (tf.norm(ahead) + 1e-20), velocity
+    direction = gradient + momentum * velocity
+    return direction / (tf.norm(direction) + _MIN_NORM), velocity
 
 
 def _orthogonalise(matrices: Tensors, dtype: tf.DType) -> Tensors:
-    """Pushes the singular values of unit-norm matrices towards 1, and scales them as an AdamW update is."""
-    groups: dict[tuple[int, ...], list[str]] = defaultdict(list)
+    """Pushes the singular values of unit-norm matrices towards 1, and scales them to the size of an AdamW update.
+
+    Matrices of one shape are stacked, so that they share their matrix products, which are computed in `dtype`.
+    """
+    names_by_shape: dict[tuple[int, ...], list[str]] = defaultdict(list)
     for name, matrix in matrices.items():
-        groups[tuple(matrix.shape)].append(name)
-    a, b, c = _NEWTON_SCHULZ
+        names_by_shape[tuple(matrix.shape)].append(name)
     results: Tensors = {}
-    for (rows, columns), names in groups.items():
-        x, is_tall = tf.cast(tf.stack([matrices[name] for name in names]), dtype), rows > columns
-        for _ in range(5):
-            gram = tf.matmul(x, x, transpose_a=is_tall, transpose_b=not is_tall)
-            factor = tf.linalg.set_diag(mixed := b * gram + c * (gram @ gram), tf.linalg.diag_part(mixed) + a)
-            x = x @ factor if is_tall else factor @ x
-        results.update(zip(names, tf.unstack(tf.cast(x, tf.float32) * (0.2 * max(rows, columns) ** 0.5))))
+    for (rows, columns), names in names_by_shape.items():
+        stacked = tf.cast(tf.stack([matrices[name] for name in names]), dtype)
+        orthogonal = tf.cast(_newton_schulz(stacked, is_tall=rows > columns), tf.float32)
+        # An orthogonal matrix's elements have a root mean square of 1 / sqrt(max(rows, columns)).
+        scale = _ADAMW_UPDATE_RMS * max(rows, columns) ** 0.5
+        results.update(zip(names, tf.unstack(orthogonal * scale)))
     return results
 
 
+def _newton_schulz(x: tf.Tensor, is_tall: bool) -> tf.Tensor:
+    """Iterates X = (a I + b A + c A^2) X with A = X X^T, for each matrix of `x` [matrices, rows, columns].
+
+    Each step maps a singular value s to a s + b s^3 + c s^5. A tall X is multiplied from the right instead, with the
+    smaller A = X^T X.
+    """
+    a, b, c = _NEWTON_SCHULZ_COEFFICIENTS
+    for _ in range(_NEWTON_SCHULZ_STEPS):
+        gram = tf.matmul(x, x, transpose_a=is_tall, transpose_b=not is_tall)
+        polynomial = b * gram + c * (gram @ gram)
+        polynomial = tf.linalg.set_diag(polynomial, tf.linalg.diag_part(polynomial) + a)
+        x = x @ polynomial if is_tall else polynomial @ x
+    return x
+
+
+class _Rule(NamedTuple):
+    """A weight's update formula, and the initial value of each of its slots, in the formula's order."""
+
+    formula: kernels.Formula
+    initial_slots: dict[str, float]
+
+
 class Optimizer:
+    """Updates its `weights`, which are those that train. Checkpoints keep its `state`: the slots and the count t."""
+
     def __init__(self, kind: str, options: OptimizerOptions, weights: dict[str, tf.Variable]) -> None:
-        self.kind, self.options = kind, options
-        self._factors = rate_factors(list(weights), options)
-        self.weights = {name: weights[name] for name in self._factors}
+        self.kind = kind
+        self.options = options
+        self._rate_factors = rate_factors(list(weights), options)
+        self.weights = {name: weights[name] for name in self._rate_factors}
         self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.state = {"updates": self.updates}
+        self._rules = {name: self._choose_rule(name) for name in self.weights}
         self._slots: dict[str, list[tf.Variable]] = {}
         for name, weight in self.weights.items():
             slots = {
-                f"{slot}/{name}": tf.Variable(tf.fill(weight.shape, first), trainable=False)
-                for slot, first in self._rule(name)[1].items()
+                f"{slot}/{name}": tf.Variable(tf.fill(weight.shape, initial), trainable=False)
+                for slot, initial in self._rules[name].initial_slots.items()
             }
             self._slots[name] = list(slots.values())
             self.state |= slots
 
-    def _rule(self, name: str) -> tuple[kernels.Formula, dict[str, float]]:
-        """The weight's formula, and its slots with their first values."""
+    def _choose_rule(self, name: str) -> _Rule:
+        """Returns the rule for the weight `name`. Muon is for kernels and lazy Adam for tables; the rest get Adam."""
         if self.kind == "sgd":
-            return _sgd, {"velocity": 0.0} if self.options.momentum else {}
+            return _Rule(_sgd, {"velocity": 0.0} if self.options.momentum else {})
         if self.kind == "rms_prop":
-            return _rms_prop, {"square": 1.0, "velocity": 0.0}
+            return _Rule(_rms_prop, {"square": 1.0, "velocity": 0.0})
         if self.kind == "muon" and name.endswith("/kernel"):
-            return _muon, {"velocity": 0.0}
+            return _Rule(_muon, {"velocity": 0.0})
         is_lazy = self.kind == "lazy_adam" and name.endswith("/table")
-        return _lazy_adam if is_lazy else _adam, {"mean": 0.0, "square": 0.0}
+        return _Rule(_lazy_adam if is_lazy else _adam, {"mean": 0.0, "square": 0.0})
 
-    def apply(self, gradients: Tensors, rate: tf.Tensor, kernel: Callable[..., Any], dtype: tf.DType) -> None:
-        """`kernel` compiles a formula, or not. `dtype` is for Muon's matrix products."""
-        o = self.options
+    def apply(self, gradients: Tensors, rate: tf.Tensor, as_kernel: Callable[..., Any], dtype: tf.DType) -> None:
+        """Updates every weight and its slots from its gradient, at the learning `rate`.
+
+        `as_kernel` compiles a formula, or returns it as it is. `dtype` is the precision of Muon's matrix products.
+        """
+        options = self.options
         count = tf.cast(self.updates.assign_add(1), tf.float32)
-        h = {name: tf.constant(getattr(o, name)) for name in ("beta1", "beta2", "epsilon", "momentum", "decay")}
-        adam_rate = rate * tf.sqrt(1 - o.beta2**count) / (1 - o.beta1**count)
+        constants = {name: tf.constant(getattr(options, name)) for name in _SCALAR_OPTIONS}
+        adam_rate = rate * tf.sqrt(1 - options.beta2**count) / (1 - options.beta1**count)
 
         @cache
-        def rates(factor: float, decays: bool) -> Tensors:
-            keep = 1 - rate * (factor * o.weight_decay * decays)
-            return {"rate": rate * factor, "adam_rate": adam_rate * factor, "keep": keep}
+        def scalars_for(rate_factor: float, is_matrix: bool) -> Tensors:
+            weight_decay = options.weight_decay if is_matrix else 0.0
+            keep = 1 - rate * (rate_factor * weight_decay)
+            return constants | {"rate": rate * rate_factor, "adam_rate": adam_rate * rate_factor, "keep": keep}
 
         slots = tf.nest.map_structure(tf.convert_to_tensor, self._slots)
-        ahead: Tensors = {}
-        for name in (name for name in self.weights if self._rule(name)[0] is _muon):
-            direction, slots[name][0] = kernel(_nesterov)(gradients[name], slots[name][0], h["momentum"])
-            ahead[name] = tf.ensure_shape(direction, gradients[name].shape)
-        gradients = gradients | _orthogonalise(ahead, dtype)
+        muon_directions: Tensors = {}
+        for name, rule in self._rules.items():
+            if rule.formula is _muon:
+                direction, velocity = as_kernel(_nesterov)(gradients[name], slots[name][0], constants["momentum"])
+                muon_directions[name] = tf.ensure_shape(direction, gradients[name].shape)
+                slots[name] = [velocity]
+        directions = gradients | _orthogonalise(muon_directions, dtype)
+
         for name, weight in self.weights.items():
-            arguments = tf.convert_to_tensor(weight), gradients[name], slots[name]
-            updated = kernel(self._rule(name)[0])(*arguments, h | rates(self._factors[name], weight.shape.rank > 1))
-            for variable, value in zip([weight, *self._slots[name]], tf.nest.flatten(updated)):
-                variable.assign(value, read_value=False)
+            formula = as_kernel(self._rules[name].formula)
+            value = tf.convert_to_tensor(weight)
+            scalars = scalars_for(self._rate_factors[name], weight.shape.rank > 1)
+            new_values = tf.nest.flatten(formula(value, directions[name], slots[name], scalars))
+            for variable, new_value in zip([weight, *self._slots[name]], new_values):
+                variable.assign(new_value, read_value=False)

@@ -1,4 +1,4 @@
-"""All that training knows of a task."""
+"""A problem is all that training knows of a task: some weights, and a loss that depends on them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,21 +8,35 @@ import tensorflow as tf
 from ..data.packing import Side
 from ..layers.mode import Mode
 
-SIDE_SPEC = Side(*(tf.TensorSpec([None] * rank, tf.int32) for rank in (1, 1, 1, 1, 1, 2)))
+_PER_TOKEN = tf.TensorSpec([None], tf.int32)
+# A function that is traced with this signature takes a side of any size.
+SIDE_SPEC = Side(
+    ids=_PER_TOKEN,
+    positions=_PER_TOKEN,
+    examples=_PER_TOKEN,
+    keys=_PER_TOKEN,
+    cells=_PER_TOKEN,
+    grid=tf.TensorSpec([None, None], tf.int32),
+)
 
 
 class Problem(ABC):
-    sides = 2  # Of each example.
-    targets: Sequence[int] = (-1,)  # The sides whose tokens are counted.
+    """A problem defines the loss that training minimises over its `weights`."""
+
+    sides = 2  # The number of sides in each example.
+    targets: Sequence[int] = (-1,)  # The indices of the sides whose tokens are counted.
 
     def __init__(self, weights: dict[str, tf.Variable]) -> None:
         self.weights = weights
-        self.state: dict[str, tf.Variable] = {}  # Variables that checkpoints keep beside the weights.
+        self.state: dict[str, tf.Variable] = {}  # Checkpoints keep these variables beside the weights.
 
     @abstractmethod
     def loss(self, sides: tuple[Side, ...], mode: Mode) -> dict[str, tf.Tensor]:
-        """Float32 sums over the batch: `loss`, `tokens` and any others. They add up over batches and ranks."""
+        """Returns float32 scalar sums over the batch: `loss`, `tokens` and any others to log.
+
+        They are added up over batches and ranks.
+        """
 
     def divisor(self, tokens: tf.Tensor) -> tf.Tensor:
-        """What an update's summed gradient is divided by."""
+        """Returns what the summed gradient of an update with that many target `tokens` is divided by."""
         return tokens

@@ -1,4 +1,4 @@
-"""Learning-rate policies."""
+"""The learning-rate policies that `--decay-policy` chooses from."""
 
 import math
 from dataclasses import dataclass
@@ -6,45 +6,58 @@ from dataclasses import dataclass
 from ..settings.span import Clock
 from ..settings.training import Settings
 
+_POLICIES_WITH_WARMUP = frozenset(
+    {"wait_const", "warmup_const", "warmup_expup", "warmup_inverse_sqrt_time", "warmup_linear", "t2t_noam"}
+)
+_MAX_EXPONENT = 50  # This keeps warmup_expup's rate finite.
+_MIN_DECAY_LENGTH = 1e-12  # This keeps warmup_linear from dividing by 0 if its warm-up fills the run.
+
 
 @dataclass(frozen=True)
 class Schedule:
+    """A schedule gives each update's learning rate, as a pure function of the run's clock."""
+
     settings: Settings
-    width: int  # Of the model, for t2t_noam.
+    width: int  # The model's hid_size, which t2t_noam needs.
 
     def rate(self, before: Clock, after: Clock) -> float:
-        """The rate of the update that leads from `before` to `after`."""
+        """Returns the learning rate of the update that leads from `before` to `after`."""
         return self.settings.learning_rate * self._factor(before, after)
 
     def is_warming_up(self, clock: Clock) -> bool:
-        starts_low = self.settings.decay_policy.startswith(("wa", "t2t"))
-        return starts_low and self.settings.decay_steps.count(clock) <= 1
+        """Tells whether the policy starts with a low rate, and is still within its first decay-steps."""
+        has_warmup = self.settings.decay_policy in _POLICIES_WITH_WARMUP
+        return has_warmup and self.settings.decay_steps.count(clock) <= 1
 
     def _factor(self, before: Clock, after: Clock) -> float:
-        s = self.settings
-        t, n = s.decay_steps.count(before), s.decay_steps.count(after)  # Both in units of decay-steps.
-        match s.decay_policy:
+        """Returns the policy's factor on the learning rate. Time is in units of decay-steps, so a warm-up ends at 1."""
+        settings = self.settings
+        time_before = settings.decay_steps.count(before)
+        time_after = settings.decay_steps.count(after)
+        match settings.decay_policy:
             case "constant":
                 return 1
             case "wait_const":
-                return float(t > 1)
+                return 1.0 if time_before > 1 else 0.0
             case "warmup_const":
-                return min(t, 1)
+                return min(time_before, 1)
             case "warmup_expup":
-                return t if t <= 1 else math.exp(min(t - 1, 50))
+                return time_before if time_before <= 1 else math.exp(min(time_before - 1, _MAX_EXPONENT))
             case "warmup_inverse_sqrt_time":
-                return min(n, n**-0.5)
+                return min(time_after, time_after**-0.5)
             case "t2t_noam":
-                return min(1, n**1.5) * (after.step * self.width) ** -0.5
+                return min(1, time_after**1.5) * (after.step * self.width) ** -0.5
             case "warmup_linear":
-                peak = after.share / n
-                return n if n <= 1 else min(1, max(0, 1 - before.share) / max(1 - peak, 1e-12))
+                warmup_length = after.share / time_after  # This and the next are fractions of the run.
+                remaining = max(0, 1 - before.share)
+                decay = min(1, remaining / max(1 - warmup_length, _MIN_DECAY_LENGTH))
+                return time_after if time_after <= 1 else decay
             case "exponential":
-                return s.decay_rate**t
+                return settings.decay_rate**time_before
             case "inverse_time":
-                return 1 / (1 + s.decay_rate * t)
+                return 1 / (1 + settings.decay_rate * time_before)
             case "natural_exp":
-                return math.exp(-s.decay_rate * t)
+                return math.exp(-settings.decay_rate * time_before)
             case "polynomial":
-                end = s.end_learning_rate / (s.learning_rate or 1)
-                return end + (1 - end) * max(0, 1 - t)
+                end_factor = settings.end_learning_rate / (settings.learning_rate or 1)
+                return end_factor + (1 - end_factor) * max(0, 1 - time_before)

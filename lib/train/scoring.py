@@ -1,4 +1,4 @@
-"""How likely a model finds given targets."""
+"""Measures how likely a model finds given targets, with teacher forcing."""
 
 from collections.abc import Sequence
 from functools import cache, partial
@@ -20,51 +20,71 @@ from .problem import SIDE_SPEC
 
 
 class Predictor(Protocol):
+    """Anything with weights and logits can be scored, such as a model or an ensemble."""
+
     weights: dict[str, tf.Variable]
 
     def logits(self, sides: Sequence[Side], mode: Mode) -> tf.Tensor:
-        """Float32 [tokens of the last side, vocabulary]."""
+        """Returns float32 logits [tokens of the last side, vocabulary]."""
 
 
 class Scorer:
-    """All ranks call it with the same examples, and share the work."""
+    """Scores examples in batches of about `batch_len` tokens.
+
+    All ranks must call it with the same examples, and they divide the work between them.
+    """
 
     def __init__(self, model: Predictor, hardware: Hardware, ranks: Ranks, batch_len: int) -> None:
-        self.model, self.hardware, self.ranks, self.batch_len = model, hardware, ranks, batch_len
+        self.model = model
+        self.hardware = hardware
+        self.ranks = ranks
+        self.batch_len = batch_len
         self._traced = cache(self._trace)
 
     def tokens(self, examples: Batch, with_places: bool = True) -> Array:
-        """Rows over the target tokens: their log-probabilities, and how many other tokens the model preferred."""
-        cuts, target = by_size(examples.sizes, self.batch_len), examples.sides[-1]
-        predict = self._traced(len(examples.sides), with_places)
+        """Returns [2, target tokens]: each token's log-probability, and its place among the model's predictions.
 
-        def score(index: Array) -> Array:
-            batch = examples.take(index)
-            results = predict(tf.nest.map_structure(tf.constant, lay_out(batch, BucketShapes())))
-            return results.numpy()[:, : len(batch.sides[-1].ids)]
+        A place counts the tokens that the model preferred, so 0 is best. Without places, there is only the first row.
+        """
+        batch_indices = by_size(examples.sizes, self.batch_len)
+        target = examples.sides[-1]
+        score_sides = self._traced(len(examples.sides), with_places)
 
-        table = np.zeros((1 + with_places, len(target.ids)))
+        def score_batch(indices: Array) -> Array:
+            batch = examples.take(indices)
+            scores = score_sides(tf.nest.map_structure(tf.constant, lay_out(batch, BucketShapes())))
+            real_tokens = len(batch.sides[-1].ids)
+            return scores.numpy()[:, :real_tokens]
+
+        scores = np.zeros((2 if with_places else 1, len(target.ids)))
         with memory_advice("--dev-batch-len in training, or else --batch-size"):
-            for index, columns in zip(cuts, self.ranks.share(score, cuts, self.hardware.lanes)):
-                table[:, ranges(target.bounds[index], target.lengths_of(index))] = columns
-        return table
+            all_batch_scores = self.ranks.share(score_batch, batch_indices, self.hardware.lanes)
+            for indices, batch_scores in zip(batch_indices, all_batch_scores):
+                scores[:, ranges(target.bounds[indices], target.lengths_of(indices))] = batch_scores
+        return scores
 
     def log_probs(self, examples: Batch) -> Array:
-        """Each example's."""
-        return np.add.reduceat(self.tokens(examples, with_places=False)[0], examples.sides[-1].bounds[:-1])
+        """Returns the log-probability [examples] of each whole target."""
+        token_log_probs = self.tokens(examples, with_places=False)[0]
+        return np.add.reduceat(token_log_probs, examples.sides[-1].bounds[:-1])
 
     def summary(self, examples: Batch) -> dict[str, float]:
-        (log_probs, places), target = self.tokens(examples), examples.sides[-1]
-        is_whole = np.logical_and.reduceat((places < 1) & (target.ids != UNK), target.bounds[:-1])
-        return token_scores(target.ids, log_probs, places) | {"sentence_accuracy": float(is_whole.mean())}
+        """Returns the loss, the perplexity and the accuracies over all the examples, by name."""
+        log_probs, places = self.tokens(examples)
+        target = examples.sides[-1]
+        is_token_right = (places < 1) & (target.ids != UNK)
+        is_sentence_right = np.logical_and.reduceat(is_token_right, target.bounds[:-1])
+        return token_scores(target.ids, log_probs, places) | {"sentence_accuracy": float(is_sentence_right.mean())}
 
-    def _trace(self, sides: int, with_places: bool) -> Any:
-        return tf.function(partial(self._scores, with_places), autograph=False).get_concrete_function(
-            (SIDE_SPEC,) * sides
-        )
+    def _trace(self, side_count: int, with_places: bool) -> Any:
+        function = tf.function(partial(self._scores, with_places), autograph=False)
+        return function.get_concrete_function((SIDE_SPEC,) * side_count)
 
     def _scores(self, with_places: bool, sides: tuple[Side, ...]) -> tf.Tensor:
+        """Computes the rows of `tokens` for one batch, including its padding."""
         logits = self.model.logits(sides, Mode(self.model.weights.values(), self.hardware.precision))
-        right = tf.gather(logits, tf.maximum(sides[-1].ids, 0), batch_dims=1)
-        places = [tf.reduce_sum(tf.cast(logits > right[:, None], tf.float32), 1)] if with_places else []
-        return tf.stack([right - kernels.log_sum_exp(logits)[:, 0], *places])
+        label_logits = tf.gather(logits, tf.maximum(sides[-1].ids, 0), batch_dims=1)
+        rows = [label_logits - kernels.log_sum_exp(logits)[:, 0]]
+        if with_places:
+            rows.append(tf.reduce_sum(tf.cast(logits > label_logits[:, None], tf.float32), 1))
+        return tf.stack(rows)

@@ -21,31 +21,46 @@ from ..layers.weights import assign, values_of
 from .optimizers import Optimizer
 from .problem import SIDE_SPEC, Problem
 
-Sums = tuple[Tensors, Tensors]  # Gradients and counters.
-_SCALE_GROWTH = 2 ** (1 / 1000)  # The float16 loss scale doubles over this many sound updates.
+Sums = tuple[Tensors, Tensors]  # The gradients by weight, and the counters that `Problem.loss` returns.
+LaneBatches = Sequence[tuple[Side, ...]]  # One batch, split into a smaller one for each lane.
+
+# In float16 the loss is scaled up, so that small gradients do not underflow.
+_INITIAL_LOSS_SCALE = 16.0
+_LOSS_SCALE_GROWTH = 2 ** (1 / 1000)  # The scale doubles over a thousand finite updates.
+_LOSS_SCALE_BACKOFF = 0.5  # It halves at each update that is not finite.
 
 
 @dataclass(frozen=True)
-class _Pending:
-    """A result that may still be on its way from the device."""
+class _PendingResult:
+    """One of an update's results, which may still be on its way from the device. `float` waits for it."""
 
-    copy: Future[Any]
-    place: int
+    results: Future[Any]
+    index: int
 
     def __float__(self) -> float:
-        return float(self.copy.result()[self.place])
+        return float(self.results.result()[self.index])
 
 
 class Step:
+    """Each call makes one update of the problem's `weights`.
+
+    With `averages`, it also keeps their moving `average`. `state` has every other variable that a checkpoint needs.
+    """
+
     def __init__(
         self, problem: Problem, optimizer: Optimizer, hardware: Hardware, reducer: Reducer, averages: bool
     ) -> None:
-        self.problem, self.optimizer, self.hardware, self.reducer = problem, optimizer, hardware, reducer
+        self.problem = problem
+        self.optimizer = optimizer
+        self.hardware = hardware
+        self.reducer = reducer
         if hardware.compile == "kernels":
             kernels.tune_xla_for_small_kernels()
         self.weights = problem.weights
-        self.average = {name: tf.Variable(w, trainable=False) for name, w in self.weights.items() if averages}
-        self.loss_scale = tf.Variable(16.0, trainable=False)
+        self.average: dict[str, tf.Variable] = {}
+        if averages:
+            self.average = {name: tf.Variable(weight, trainable=False) for name, weight in self.weights.items()}
+        self.loss_scale = tf.Variable(_INITIAL_LOSS_SCALE, trainable=False)
         self.state = {
             "loss_scale": self.loss_scale,
             **{f"optimizer/{name}": variable for name, variable in optimizer.state.items()},
@@ -53,92 +68,124 @@ class Step:
             **{f"average/{name}": variable for name, variable in self.average.items()},
         }
         self._lanes = ThreadPoolExecutor(hardware.lanes)
-        self._compiled = self._compile(self._gradients).get_concrete_function((SIDE_SPEC,) * problem.sides)
-        self._add = self._compile(lambda parts: tf.nest.map_structure(lambda *terms: tf.add_n(terms), *parts))
-        self._apply = self._compile(self._update)
+        self._compiled_gradients = self._compile(self._gradients).get_concrete_function((SIDE_SPEC,) * problem.sides)
+        self._compiled_add = self._compile(_add_sums)
+        self._compiled_update = self._compile(self._update)
 
-    def __call__(
-        self, batches: Sequence[Sequence[tuple[Side, ...]]], rate: float, average_rate: float
-    ) -> dict[str, SupportsFloat]:
-        """One update from this rank's batches, each in its lanes' parts. Its results are read later."""
-        rates = tf.constant(rate), tf.constant(average_rate)  # A copy to a GPU waits for the work queued there.
-        sums: list[Sums] = []
-        for parts in batches:
-            sums += self._lanes.map(self.gradients, parts) if len(parts) > 1 else [self.gradients(parts[0])]
-            sums = [self._add(sums)] if len(sums) > 1 else sums
-        if not sums:
-            sums = [tf.nest.map_structure(lambda x: tf.zeros(x.shape), self._compiled.structured_outputs)]
-        results = self._apply(self.reducer.sum(*sums.pop()), *rates)
+    def __call__(self, batches: Sequence[LaneBatches], rate: float, average_rate: float) -> dict[str, SupportsFloat]:
+        """Makes one update from this rank's `batches`, and returns its results without waiting for them.
+
+        They are each counter's mean per token, `GradientNorm`, and `skipped`, which is 1 if nothing was changed
+        because the loss or the gradient was not finite.
+        """
+        # These come first because a copy to a GPU waits for the work queued there.
+        rates = tf.constant(rate), tf.constant(average_rate)
+        results = self._compiled_update(self.reducer.sum(*self._accumulate(batches)), *rates)
         # A copy from a GPU waits for all work queued before it, so it must begin before the next update does.
-        copy = self._lanes.submit(results.numpy)
-        return {name: _Pending(copy, index) for index, name in enumerate(self._result_names)}
+        host_results = self._lanes.submit(results.numpy)
+        return {name: _PendingResult(host_results, index) for index, name in enumerate(self._result_names)}
 
     def gradients(self, sides: tuple[Side, ...]) -> Sums:
-        return self._compiled(tf.nest.map_structure(tf.constant, sides))
+        """Returns the gradients and the counters of one lane's batch, both summed over its tokens."""
+        return self._compiled_gradients(tf.nest.map_structure(tf.constant, sides))
 
     @contextmanager
     def using(self, values: dict[str, Any] | None = None) -> Iterator[None]:
-        """Lends the model other weights: these, or else the moving average where there is one."""
+        """Lends the model other weights within a `with` block: `values`, or else the moving average if there is one."""
         values = values or self.average
-        raw = values_of(self.weights) if values else {}
-        assign(self.weights if values else {}, values)
+        if not values:
+            yield
+            return
+        own_values = values_of(self.weights)
+        assign(self.weights, values)
         try:
             yield
         finally:
-            assign(self.weights if values else {}, raw)
+            assign(self.weights, own_values)
+
+    def _accumulate(self, batches: Sequence[LaneBatches]) -> Sums:
+        """Adds up the gradients and counters of all lanes and batches. A rank without a batch contributes zeros."""
+        sums: list[Sums] = []
+        for lane_batches in batches:
+            if len(lane_batches) > 1:
+                sums.extend(self._lanes.map(self.gradients, lane_batches))
+            else:
+                sums.append(self.gradients(lane_batches[0]))
+            if len(sums) > 1:
+                sums = [self._compiled_add(sums)]
+        if not sums:
+            return tf.nest.map_structure(lambda x: tf.zeros(x.shape), self._compiled_gradients.structured_outputs)
+        return sums[0]
 
     def _compile(self, function: Callable[..., Any]) -> Any:
+        """Makes `function` a graph, which XLA compiles whole under `--compile step`."""
         return tf.function(function, jit_compile=self.hardware.compile == "step", autograph=False)
 
-    def _kernel(self, formula: kernels.Formula) -> kernels.Formula:
+    def _as_kernel(self, formula: kernels.Formula) -> kernels.Formula:
         return kernels.compiled(formula) if self.hardware.compile == "kernels" else formula
 
     def _gradients(self, sides: tuple[Side, ...]) -> Sums:
-        hardware, is_scaled = self.hardware, self.hardware.precision == "float16"
+        hardware = self.hardware
         mode = Mode(self.weights.values(), hardware.precision, training=True, fuse=hardware.compile == "kernels")
         counters = self.problem.loss(sides, mode)
         trained = self.optimizer.weights
-        scale = tf.convert_to_tensor(self.loss_scale) if is_scaled else None
-        slopes = tf.gradients(counters["loss"], [mode.exact(weight) for weight in trained.values()], scale)
-        if unused := [name for name, slope in zip(trained, slopes) if slope is None]:
-            raise UsageError(f"the loss does not depend on {unused[0]}; list it under the optimizer option frozen")
-        gradients = {
-            name: tf.ensure_shape(tf.convert_to_tensor(slope), trained[name].shape)
-            for name, slope in zip(trained, slopes)
-        }
-        return {name: slope / scale for name, slope in gradients.items()} if is_scaled else gradients, counters
+        loss_scale = tf.convert_to_tensor(self.loss_scale) if hardware.precision == "float16" else None
+        values = [mode.exact(weight) for weight in trained.values()]
+        gradients = {}
+        for name, gradient in zip(trained, tf.gradients(counters["loss"], values, grad_ys=loss_scale)):
+            if gradient is None:
+                raise UsageError(f"the loss does not depend on {name}; list it under the optimizer option frozen")
+            # An embedding table's gradient is sparse until it is converted.
+            gradients[name] = tf.ensure_shape(tf.convert_to_tensor(gradient), trained[name].shape)
+        if loss_scale is not None:
+            gradients = {name: gradient / loss_scale for name, gradient in gradients.items()}
+        return gradients, counters
 
     def _update(self, sums: Sums, rate: tf.Tensor, average_rate: tf.Tensor) -> tf.Tensor:
-        (gradients, counters), options = sums, self.optimizer.options
+        """Divides, clips and applies the summed gradients. Returns the results, in the order of `_result_names`."""
+        gradients, counters = sums
         factor = 1 / self.problem.divisor(counters["tokens"])
         norm = tf.linalg.global_norm(list(gradients.values())) * factor
-        is_sound = tf.math.is_finite(norm) & tf.math.is_finite(counters["loss"])
-        if options.clip_global_norm:
-            factor *= tf.minimum(1.0, options.clip_global_norm / norm)
-
-        def clipped(gradient: tf.Tensor) -> tf.Tensor:
-            gradient *= factor
-            gradient = tf.clip_by_norm(gradient, options.clip_norm) if options.clip_norm else gradient
-            limit = options.clip_value
-            return tf.clip_by_value(gradient, -limit, limit) if limit else gradient
-
-        def apply() -> None:
-            dtype = tf.bfloat16 if self.hardware.precision == "bfloat16" else tf.float32
-            self.optimizer.apply(tf.nest.map_structure(clipped, gradients), rate, self._kernel, dtype)
-            for name, average in self.average.items():
-                average.assign_add(average_rate * (self.weights[name] - average), read_value=False)
-
-        if self.hardware.compile == "step":  # A branch would make the host wait for the GPU.
-            changed = [*self.optimizer.weights.values(), *self.optimizer.state.values(), *self.average.values()]
-            before = list(map(tf.identity, changed))
-            apply()
-            for variable, old in zip(changed, before):
-                variable.assign(tf.where(is_sound, variable, old), read_value=False)
-        else:
-            tf.cond(is_sound, apply, lambda: None)
+        is_finite = tf.math.is_finite(norm) & tf.math.is_finite(counters["loss"])
+        if max_norm := self.optimizer.options.clip_global_norm:
+            factor *= tf.minimum(1.0, max_norm / norm)
+        self._apply_if(is_finite, lambda: self._apply(gradients, factor, rate, average_rate))
         if self.hardware.precision == "float16":
-            self.loss_scale.assign(self.loss_scale * tf.where(is_sound, _SCALE_GROWTH, 0.5))
+            self.loss_scale.assign(self.loss_scale * tf.where(is_finite, _LOSS_SCALE_GROWTH, _LOSS_SCALE_BACKOFF))
         means = {name: total / counters["tokens"] for name, total in counters.items() if name != "tokens"}
-        results = means | {"GradientNorm": norm, "skipped": tf.cast(~is_sound, tf.float32)}
+        results = means | {"GradientNorm": norm, "skipped": tf.cast(~is_finite, tf.float32)}
         self._result_names = list(results)
         return tf.stack(list(results.values()))
+
+    def _apply(self, gradients: Tensors, factor: tf.Tensor, rate: tf.Tensor, average_rate: tf.Tensor) -> None:
+        """Gives the optimizer the gradients times `factor`, and moves the average towards the new weights."""
+        clipped = tf.nest.map_structure(lambda gradient: self._clip(gradient * factor), gradients)
+        muon_dtype = tf.bfloat16 if self.hardware.precision == "bfloat16" else tf.float32
+        self.optimizer.apply(clipped, rate, self._as_kernel, muon_dtype)
+        for name, average in self.average.items():
+            average.assign_add(average_rate * (self.weights[name] - average), read_value=False)
+
+    def _clip(self, gradient: tf.Tensor) -> tf.Tensor:
+        """Applies the limits that hold for each weight's gradient alone."""
+        options = self.optimizer.options
+        if options.clip_norm:
+            gradient = tf.clip_by_norm(gradient, options.clip_norm)
+        if options.clip_value:
+            gradient = tf.clip_by_value(gradient, -options.clip_value, options.clip_value)
+        return gradient
+
+    def _apply_if(self, condition: tf.Tensor, apply: Callable[[], None]) -> None:
+        """Lets `apply` change the weights, the optimizer's state and the average only if `condition` holds."""
+        if self.hardware.compile != "step":
+            tf.cond(condition, apply, lambda: None)
+            return
+        # A branch would make the host wait for the GPU, so the update always runs, and may then be undone.
+        variables = [*self.optimizer.weights.values(), *self.optimizer.state.values(), *self.average.values()]
+        old_values = [tf.identity(variable) for variable in variables]
+        apply()
+        for variable, old_value in zip(variables, old_values):
+            variable.assign(tf.where(condition, variable, old_value), read_value=False)
+
+
+def _add_sums(sums: list[Sums]) -> Sums:
+    return tf.nest.map_structure(lambda *terms: tf.add_n(terms), *sums)
