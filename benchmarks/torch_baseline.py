@@ -45,7 +45,7 @@ class Transformer(nn.Module):
         self.stacks = nn.ModuleList(nn.ModuleList(Layer(hp, side) for _ in range(hp["num_layers"])) for side in (0, 1))
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in self.stacks)
         angles = torch.arange(longest)[:, None] * torch.logspace(0, -4, width // 2)
-        self.register_buffer("waves", torch.cat([angles.sin(), angles.cos()], 1))
+        self.register_buffer("sinusoids", torch.cat([angles.sin(), angles.cos()], 1))
 
     def stack(self, side: int, ids, positions, *context):
         x = functional.embedding(ids, self.table) * self.hp["hid_size"] ** 0.5 + self.sinusoids[positions]
