@@ -64,7 +64,8 @@ class Export(tickmt.Ticker):
 
     def record(self, run: tickmt.Run, step, batches, rate: float, average_rate: float) -> dict:
         run.step, [[sides]] = step, batches
-        arrays = {f"{index}/{name}": x for index, side in enumerate(sides) for name, x in side._asdict().items()}
+        fields = [name for name in sides[0]._fields if name != "values"]  # The default problem has none.
+        arrays = {f"{index}/{name}": getattr(side, name) for index, side in enumerate(sides) for name in fields}
         np.savez_compressed(self.folder / f"batch-{len(self.updates)}.npz", **arrays)
         program = f"step-{'-'.join('x'.join(map(str, side.ids.shape + side.grid.shape)) for side in sides)}.mlir"
         if all(update["program"] != program for update in self.updates):

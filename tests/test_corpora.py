@@ -1,10 +1,12 @@
 """Weighted and tagged corpora, and fine-tuning with another vocabulary."""
 
 from collections import Counter
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from helpers import metrics, read_lines, weights, write_lines
 from kinds import LEARNS, corpora
 from margins import clear_pairs
@@ -12,14 +14,20 @@ from margins import clear_pairs
 import tickmt
 from tickmt import Translator, UsageError
 from tickmt.data.examples import Lines, Mixture
+from tickmt.data.packing import TightShapes, lay_out
 from tickmt.data.ragged import Ragged
 from tickmt.data.shuffle import ShuffleIterator
 from tickmt.data.stream import CostBufferIterator, Position
 from tickmt.data.text_field import TextField, fields_of, tagged
 from tickmt.data.voc import load_voc
-from tickmt.settings.training import BatchSettings
+from tickmt.distributed.reducers import Reducer
+from tickmt.hardware import Hardware
+from tickmt.settings.training import BatchSettings, OptimizerOptions
 from tickmt.task.configure import configure
 from tickmt.task.corpora import prepare
+from tickmt.train.optimizers import Optimizer
+from tickmt.train.problem import Problem
+from tickmt.train.step import Step
 
 
 @pytest.mark.parametrize("maker", ["adaptive_windowed", "packed"])
@@ -98,3 +106,32 @@ def test_fine_tuning_carries_rows_over_by_token(toy, trained, tmp_path):
             assert np.array_equal(after[name], before[name]) == name.startswith("encoder/")
     clear = dict(clear_pairs(trained, read_lines(toy.dev_src)))
     assert Translator(tmp_path / "run").translate(clear) == list(clear.values())
+
+
+@dataclass(frozen=True)
+class WeightedLines(Lines):
+    """Each example brings its first source id as a further value."""
+
+    def take(self, names, epoch):
+        batch = super().take(names, epoch)
+        return replace(batch, values=(batch.sides[0].ids[batch.sides[0].bounds[:-1]],))
+
+
+class WeightedProblem(Problem):
+    value_count = 1
+
+    def loss(self, sides, mode):
+        weight = mode.exact(self.weights["weight"])
+        return {"loss": weight * tf.reduce_sum(sides[-1].values[0]), "tokens": tf.ones([])}
+
+
+def test_an_examples_values_reach_the_problem_through_mixtures_and_lanes():
+    texts = [Ragged.of([[first + line, *[1] * (line % 5)] for line in range(50)]) for first in (100, 200)]
+    mixture = Mixture([WeightedLines((text, text), np.arange(50)) for text in texts], [1, 1], seed=1)
+    stream = CostBufferIterator(mixture, ShuffleIterator(100, 1), BatchSettings(batch_maker="packed", batch_len=60), 1)
+    problem = WeightedProblem({"weight": tf.Variable(1.0)})
+    optimizer = Optimizer("sgd", OptimizerOptions(), problem.weights)
+    step = Step(problem, optimizer, Hardware("", "float32", "off", 1), Reducer(), averages=False)
+    for lane_batch in next(stream.batches(Position()))[0].split(2):
+        gradients, _ = step.gradients(lay_out(lane_batch, TightShapes()))
+        assert gradients["weight"] == sum(ids[0] * len(ids) for ids in lane_batch.sides[0].tolist())

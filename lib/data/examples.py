@@ -108,7 +108,8 @@ class Mixture:
         batches = [corpus.take(names[index] % _NAMES_PER_CORPUS, epoch) for corpus, index in groups]
         sides = tuple(map(Ragged.join, zip(*(batch.sides for batch in batches))))
         grouped_names = np.concatenate([names[index] for _, index in groups])
-        return Batch(sides, scramble(grouped_names))
+        values = tuple(map(np.concatenate, zip(*(batch.values for batch in batches))))
+        return Batch(sides, scramble(grouped_names), values)
 
     def _by_corpus(self, names: Array) -> list[tuple[Examples, Array]]:
         """Returns each corpus that occurs in `names`, with the indices at which it does."""

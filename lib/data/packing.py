@@ -33,6 +33,7 @@ class Side(NamedTuple):
     keys: Any  # [tokens]: seed for dropout, which so does not depend on the layout.
     cells: Any  # [tokens]: place in the flattened grid.
     grid: Any  # [rows, length]: the token in each cell.
+    values: tuple[Any, ...] = ()  # Each is float32 [tokens]: one of `Batch.values` for the token's example, or 0.
 
 
 def _round_up(value: int, unit: int) -> int:
@@ -140,15 +141,15 @@ def lay_out(batch: Batch, shapes: TightShapes) -> tuple[Side, ...]:
     tokens = shapes.tokens([len(side.ids) + 1 for side in batch.sides])
     needed_rows = int((starts + sizes).max()) // length + 1  # This leaves an empty cell, as the tokens leave a pad.
     rows = shapes.rows(needed_rows, length, max(tokens))
-    return tuple(_side(side, batch.keys, starts, count, rows, length) for side, count in zip(batch.sides, tokens))
+    return tuple(_side(side, batch, starts, count, rows, length) for side, count in zip(batch.sides, tokens))
 
 
-def _side(side: Ragged, keys: Array, starts: Array, tokens: int, rows: int, length: int) -> Side:
-    """Lays out one side, given its examples' dropout `keys` and first cells `starts`, both as [examples]."""
+def _side(side: Ragged, batch: Batch, starts: Array, tokens: int, rows: int, length: int) -> Side:
+    """Lays out one side of the batch, given each example's first cell in `starts` [examples]."""
 
-    def padded(values: Array, filler: int = 0) -> Array:
-        result = np.full(tokens, filler, np.int32)
-        result[: len(values)] = values.astype(np.int32)
+    def padded(values: Array, filler: int = 0, dtype: type = np.int32) -> Array:
+        result: Array = np.full(tokens, filler, dtype)
+        result[: len(values)] = values.astype(dtype)
         return result
 
     lengths = side.lengths
@@ -161,7 +162,8 @@ def _side(side: Ragged, keys: Array, starts: Array, tokens: int, rows: int, leng
         ids=padded(side.ids, EOS),
         positions=padded(positions),
         examples=padded(examples + 1),
-        keys=padded(scramble(scramble(keys)[examples] + positions.astype(np.uint64))),
+        keys=padded(scramble(scramble(batch.keys)[examples] + positions.astype(np.uint64))),
         cells=padded(cells, rows * length - 1),
         grid=grid.reshape(rows, length),
+        values=tuple(padded(values[examples], dtype=np.float32) for values in batch.values),
     )

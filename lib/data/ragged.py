@@ -71,6 +71,7 @@ class Batch:
 
     sides: tuple[Ragged, ...]
     keys: Array  # [examples]: each one's seed for dropout.
+    values: tuple[Array, ...] = ()  # Each is [examples]: further numbers for the problem, such as weights.
 
     @staticmethod
     def of(*sides: Ragged) -> "Batch":
@@ -91,7 +92,8 @@ class Batch:
 
     def take(self, index: Array) -> "Batch":
         """Returns the examples at `index` [chosen], in that order."""
-        return Batch(tuple(side.take(index) for side in self.sides), self.keys[index])
+        sides = tuple(side.take(index) for side in self.sides)
+        return Batch(sides, self.keys[index], tuple(values[index] for values in self.values))
 
     def split(self, lanes: int) -> list["Batch"]:
         """Returns a batch for each of the `lanes`, of nearly equal cost. None is empty, so there may be fewer."""

@@ -65,7 +65,7 @@ class CostBufferIterator:
                     if taken > already_taken:
                         batch = self.examples.take(names, epoch)
                         after = following if taken == end else Position(epoch, start, taken)
-                        yield Batch(batch.sides, batch.keys ^ epoch_key), after
+                        yield Batch(batch.sides, batch.keys ^ epoch_key, batch.values), after
                 if following.epoch != epoch:
                     already_taken = 0
                 epoch, start, _ = following

@@ -25,10 +25,17 @@ class Problem(ABC):
 
     sides = 2  # The number of sides in each example.
     targets: Sequence[int] = (-1,)  # The indices of the sides whose tokens are counted.
+    value_count = 0  # The number of further values that each example brings, in `Batch.values`.
 
     def __init__(self, weights: dict[str, tf.Variable]) -> None:
         self.weights = weights
         self.state: dict[str, tf.Variable] = {}  # Checkpoints keep these variables beside the weights.
+
+    @property
+    def batch_spec(self) -> tuple[Side, ...]:
+        """The signature of a batch of any size."""
+        values = (tf.TensorSpec([None], tf.float32),) * self.value_count
+        return (SIDE_SPEC._replace(values=values),) * self.sides
 
     @abstractmethod
     def loss(self, sides: tuple[Side, ...], mode: Mode) -> dict[str, tf.Tensor]:

@@ -19,7 +19,7 @@ from ..layers import kernels
 from ..layers.mode import Mode
 from ..layers.weights import assign, values_of
 from .optimizers import Optimizer
-from .problem import SIDE_SPEC, Problem
+from .problem import Problem
 
 Sums = tuple[Tensors, Tensors]  # The gradients by weight, and the counters that `Problem.loss` returns.
 LaneBatches = Sequence[tuple[Side, ...]]  # One batch, split into a smaller one for each lane.
@@ -68,7 +68,7 @@ class Step:
             **{f"average/{name}": variable for name, variable in self.average.items()},
         }
         self._lanes = ThreadPoolExecutor(hardware.lanes)
-        self._compiled_gradients = self._compile(self._gradients).get_concrete_function((SIDE_SPEC,) * problem.sides)
+        self._compiled_gradients = self._compile(self._gradients).get_concrete_function(problem.batch_spec)
         self._compiled_add = self._compile(_add_sums)
         self._compiled_update = self._compile(self._update)
 
