@@ -23,13 +23,16 @@ from helpers import (
     run,
     start,
     status,
+    toy_pairs,
     wait_until,
     weights,
     write_lines,
 )
 
+import tickmt
 from tickmt.errors import TickmtError, UsageError
 from tickmt.settings.sources import shipped_configs
+from tickmt.train.health import Health
 
 UNRECORDED = Path(__file__).parent / "fixtures/unrecorded-recipe"
 SGD = {"optimizer": "sgd", "learning_rate": 0.1, "checkpoint_every_steps": 2}
@@ -306,3 +309,55 @@ def test_a_stored_recipe_names_no_code_and_no_file(toy, folder, resume, tmp_path
     (folder / "config.yaml").write_text(yaml.safe_dump(stored))
     assert resume(num_batches=7).is_finished
     assert not (tmp_path / "dump").exists()
+
+
+def test_going_back_finds_the_checkpoints_that_an_average_needs(toy, tmp_path):
+    settings = SGD | {"keep_checkpoints_max": 1, "avg_checkpoint_every": 2}
+    for rate, limit in ((0.1, 8), (0.1, 9), (50, 16), (0.1, 20)):
+        toy.train(tmp_path, **settings | {"learning_rate": rate}, num_batches=limit)
+    assert set(metrics(tmp_path, "Train/LearningRate").values()) == {0.1}
+
+
+def test_one_easy_batch_does_not_make_the_rest_look_diverged():
+    health = Health()
+    for step, loss in enumerate([2.0, *[3.5] * 100], 1):
+        health.observe(step, loss, is_skipped=False)
+    assert not health.is_diverged
+
+
+def test_a_filtered_corpus_gives_no_dev_split_of_pairs_that_were_trained_on(toy, tmp_path):
+    toy.train(tmp_path / "run", dev_split=10, num_batches=1)
+    files = {"train_src": toy.src, "train_dst": toy.dst}
+    filtered = {name: write_lines(tmp_path / name, read_lines(path)[::2]) for name, path in files.items()}
+    with pytest.raises(UsageError, match=r"would hold pairs that .* has trained on; give --dev-src"):
+        toy.train(tmp_path / "run", **filtered, no_skip=True, dev_split=10)
+    grown = zip(files.items(), toy_pairs(50, 7))
+    grown = {name: write_lines(tmp_path / name, read_lines(path) + more) for (name, path), more in grown}
+    assert toy.train(tmp_path / "run", **grown, no_skip=True, dev_split=10).is_finished
+
+
+def test_models_that_share_their_depths_but_not_num_layers_load_and_resume(nmt, toy, tmp_path):
+    hp = {"num_layers": 2, "num_layers_enc": 1, "num_layers_dec": 1}
+    toy.train(tmp_path, hp=hp, models={"a": {}, "b": {"hp": {"num_layers": 1}}}, num_batches=1)
+    assert nmt("train", "--config", tmp_path / "config.yaml", "--num-batches", 2)[0] == 0
+    assert nmt("translate", "--folder", tmp_path, "--input", toy.dev_src)[0] == 0
+
+
+def test_a_moved_fine_tuning_run_resumes_from_its_config(nmt, toy, finished, tmp_path):
+    files = {"train_src": toy.src, "train_dst": toy.dst, "compile": "off"}
+    for limit in (1, 2):
+        tickmt.train_model(tmp_path / "first", init_from=finished, **files, num_batches=limit)
+    moved = (tmp_path / "first").rename(tmp_path / "moved")
+    assert nmt("train", "--config", moved / "config.yaml", "--num-batches", 3)[0] == 0
+    assert status(moved)["step"] == 3
+
+
+def test_an_older_run_that_died_before_its_first_checkpoint_starts_again(nmt, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(UNRECORDED, tmp_path / "old"))
+    for name in ("model-3", "state-3", "model-latest"):
+        Path(f"run/checkpoint/{name}.npz").unlink()
+    command = [*json.loads(Path("command.json").read_text()), "--num-batches", 1, "--translate-dev", "false"]
+    assert "no state to resume" in nmt(*command)[2]
+    Path("run/status.json").write_text('{"state": "running", "reason": "", "step": null}')
+    assert nmt(*command)[0] == 0
+    assert Path("run/checkpoint/abandoned-0/model-best.npz").exists()

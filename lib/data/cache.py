@@ -31,7 +31,7 @@ from .shuffle import scramble
 from .text_field import TextField
 from .voc import UNK, Voc
 
-_VERSION = 3  # This is part of each folder's name, so raising it makes every corpus be encoded anew.
+_VERSION = 4  # This is part of each folder's name, so raising it makes every corpus be encoded anew.
 _BLOCKS_PER_WORKER = 2
 Block = tuple[int, text.Columns]  # The number of the first line, and the same undecoded lines of each file.
 

@@ -17,6 +17,7 @@ from .mapping import mapped
 from .ragged import Array
 
 _CHUNK_LINES = 1 << 18
+_SAMPLE_SIZE = 1000
 _LOW_COVERAGE = 0.9
 _MAX_HELD_OUT_LENGTH = 1000
 _EXAMPLES_PER_HELD_OUT = 20  # A dev set takes a twentieth of the distinct examples at most.
@@ -43,6 +44,8 @@ class Selection:
     folder: Path  # It lies in the cache.
     kept: Array  # [examples]: line indices, ascending.
     held_out: list[list[str]]  # [columns][examples]: the dev set's text.
+    held_out_checksums: list[int]
+    kept_sample: list[int]  # The lowest checksums of the kept examples.
     dropped: dict[str, int]  # This counts the lines that were left out, by reason.
     typical_lengths: list[int]  # [sides]: 99% of the sentences are no longer.
     length_ratios: list[list[list[float]]]  # [source side][target side]: the least and the most that are usual.
@@ -78,6 +81,14 @@ def _warn_of_low_coverage(corpus: Corpus) -> None:
         if coverage < _LOW_COVERAGE:
             path = corpus.source.path_of(corpus.source.text_fields[index])
             log.warning("THE VOCABULARY COVERS ONLY %.1f%% OF THE TOKENS in %s", 100 * coverage, path)
+
+
+def lowest_checksums(*samples: Sequence[int]) -> list[int]:
+    """Merges samples of the lowest checksums.
+
+    A dev split takes the lowest ones too, so such a sample tells if another corpus's split would have known examples.
+    """
+    return sorted({checksum for sample in samples for checksum in sample})[:_SAMPLE_SIZE]
 
 
 def _chunks(corpus: Corpus) -> Iterator[tuple[Array, Array]]:
@@ -145,6 +156,7 @@ def _fill(folder: Path, corpus: Corpus, filters: Filters) -> dict[str, Any]:
     skipped = corpus.facts["skipped"]  # They are stored as empty.
     dropped = Counter({"not UTF-8": skipped, "with an empty side": -skipped})
     counts = LengthCounts(len(corpus.sides))
+    kept_sample: list[int] = []
     with (folder / "kept").open("wb") as file:
         for index, lengths in _chunks(corpus):
             faults = _faults(lengths, corpus, filters)
@@ -157,9 +169,12 @@ def _fill(folder: Path, corpus: Corpus, filters: Filters) -> dict[str, Any]:
                 keep &= ~applies
             file.write(index[keep].tobytes())
             counts.add(lengths[:, keep])
+            kept_sample = lowest_checksums(kept_sample, np.sort(corpus.checksums[index[keep]])[:_SAMPLE_SIZE].tolist())
         sync(file)
     return {
         "held_out": _text_of(corpus, chosen),
+        "held_out_checksums": corpus.checksums[chosen].tolist(),
+        "kept_sample": kept_sample,
         "dropped": dict(dropped),
         "typical_lengths": counts.typical_lengths(),
         "length_ratios": counts.usual_ratios(),

@@ -10,7 +10,7 @@ from ..data.batching import idle_settings
 from ..errors import UsageError, missing_extra, unknown
 from ..plugins import is_users_class
 from ..settings import schema
-from ..settings.layering import SIZES_THAT_FOLLOW, override, override_hp
+from ..settings.layering import override, override_hp, pin_shared_sizes, with_open_sizes_from
 from ..settings.model import ProblemOptions, model_options
 from ..settings.original import PROBLEM_ALIASES
 from ..settings.sources import find_config, read_yaml, shipped_configs
@@ -29,7 +29,7 @@ def configure(flags: Mapping[str, Any]) -> Settings:
         if path in shipped_configs().values():
             shipped_config = path.stem
         else:
-            given = override(_read_config_file(path), given)
+            given = override(_read_config_file(path, has_folder_flag="folder" in given), given)
     resumed = _run_to_resume(given.get("folder", ""))
     recipe = choose_recipe(given, shipped_config, resumed)
     lower = beneath(recipe, given)
@@ -47,7 +47,9 @@ def configure(flags: Mapping[str, Any]) -> Settings:
 
 def _run_to_resume(path: str) -> RunFolder | None:
     folder = RunFolder(path)
-    return folder if path and folder.checkpoints.steps() and folder.config.exists() else None
+    if not (path and folder.config.exists()):
+        return None
+    return folder if folder.checkpoints.steps() or folder.checkpoints.model("best").exists() else None
 
 
 def _check(settings: Settings) -> None:
@@ -66,7 +68,7 @@ def _check(settings: Settings) -> None:
         log.info("%s has no effect with the optimizer %s", name, settings.optimizer)
 
 
-def _read_config_file(path: Path) -> dict[str, Any]:
+def _read_config_file(path: Path, has_folder_flag: bool) -> dict[str, Any]:
     values = read_yaml(path)
     about = values.pop(ABOUT, None)
     try:
@@ -78,24 +80,42 @@ def _read_config_file(path: Path) -> dict[str, Any]:
     if not isinstance(about, dict):
         return values
     # A run wrote this file, and notes under `run` what it wrote. That tells the user's edits from the rest.
-    is_in_run_folder = RunFolder(path.parent).config == path and (path.parent / "vocabulary").is_dir()
-    if is_in_run_folder and about.get("folder", values.get("folder")) == values.get("folder"):
-        values["folder"] = str(path.parent)
+    values = pin_shared_sizes(values)
     if sizes := about.get("sizes"):
         hp = values.get("hp", {})
         edited = {name: hp[name] for name in sizes if name in hp and hp[name] != sizes[name]}
         values["hp"] = override_hp(hp | {name: sizes[name] for name in edited}, edited)
-    return values
+    is_in_run_folder = RunFolder(path.parent).config == path and (path.parent / "vocabulary").is_dir()
+    named_folder = values.get("folder", "")
+    if not is_in_run_folder or about.get("folder", named_folder) != named_folder:
+        return values
+    may_be_edited = "folder" not in about and named_folder and not RunFolder(named_folder).config.exists()
+    if may_be_edited and not has_folder_flag:
+        raise UsageError(
+            f"{path} names the folder {named_folder}, which holds no run; give the one you mean as --folder"
+        )
+    vocabularies = Path(named_folder, "vocabulary")
+    return _moved(values, vocabularies, path.parent / "vocabulary") | {"folder": str(path.parent)}
+
+
+def _moved(value: Any, old: Path, new: Path) -> Any:
+    """Returns settings in which the paths within the folder `old` lie within `new`."""
+    if isinstance(value, dict):
+        return {key: _moved(item, old, new) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_moved(item, old, new) for item in value]
+    if isinstance(value, str) and Path(value).is_relative_to(old):
+        return str(new / Path(value).relative_to(old))
+    return value
 
 
 def _with_sizes_of(stored: Mapping[str, Any], values: dict[str, Any]) -> dict[str, Any]:
     """A resumed run's sizes are fixed, so those that the command leaves open are the `stored` ones."""
-    hp = dict(values.get("hp", {}))
-    stored_hp = stored.get("hp", {})
-    for general, followers in SIZES_THAT_FOLLOW.items():
-        if general in hp and hp[general] == stored_hp.get(general):
-            hp = {name: stored_hp[name] for name in followers if name in stored_hp} | hp
-    return values | {"hp": hp}
+    models = dict(values.get("models", {}))
+    for name, fixed in model_options(stored).items():
+        if isinstance(options := models.get(name), dict) and isinstance(options.get("hp"), dict):
+            models[name] = options | {"hp": with_open_sizes_from(fixed.hp, options["hp"])}
+    return values | {"hp": with_open_sizes_from(stored.get("hp", {}), values.get("hp", {})), "models": models}
 
 
 def _classes(values: Mapping[str, Any]) -> set[str]:

@@ -11,7 +11,7 @@ from ..console import log
 from ..data.batching import MAKERS
 from ..data.cache import TextCorpus, open_corpus
 from ..data.examples import Examples, Mixture
-from ..data.selection import Filters, Selection, select
+from ..data.selection import Filters, Selection, lowest_checksums, select
 from ..data.shuffle import BlockShuffleIterator, ShuffleIterator
 from ..data.stream import CostBufferIterator, Position
 from ..data.text import read_whole
@@ -56,7 +56,8 @@ def prepare(settings: Settings) -> Prepared:
         dev_sets = _eval_sets(settings, task, models, [split])
 
     contents = [f"{chosen.corpus.facts['content']} {corpus.tag}".strip() for chosen, corpus in zip(selections, corpora)]
-    plan = Plan("; ".join(contents), dev_sets, test_sets)
+    trained_sample = lowest_checksums(*(selection.kept_sample for selection in selections))
+    plan = Plan("; ".join(contents), dev_sets, test_sets, trained_sample, selections[0].held_out_checksums)
     _choose_metrics(settings, task, plan)
     examples = [task.examples(models.first.spec, selection) for selection in selections]
     return Prepared(_with_lengths(models, selections, earlier_models), plan, _stream(settings, examples, selections))

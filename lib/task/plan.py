@@ -15,6 +15,8 @@ class Plan:
     corpus: str  # The training text's line count and checksum.
     dev_sets: list[EvalSet]
     test_sets: list[EvalSet]
+    trained_sample: list[int]  # The lowest checksums of the training pairs.
+    held_out_checksums: list[int]  # The checksums of the pairs that were split off as a dev set.
     best_metric: Metric | None = None  # Both metrics are None in a run without a dev set.
     decay_metric: Metric | None = None
     origin: Snapshot | Start | None = None  # The checkpoint to resume, or else another run's weights to start from.

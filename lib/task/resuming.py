@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from ..console import log
+from ..data.selection import lowest_checksums
 from ..data.stream import Position
 from ..errors import UsageError
+from ..files import fingerprint
 from ..settings import schema, training
 from ..settings.model import model_options
 from ..settings.training import Settings
-from ..train.checkpoints import Snapshot
+from ..train.checkpoints import Snapshot, read_label
 from ..train.folder import RunFolder
 from ..train.health import DIVERGENCE_ADVICE, Health
 from ..train.history import Change, History
@@ -34,6 +36,8 @@ _HOUSEKEEPING = {
     *schema.fields(training.RankSettings),
     *("checkpoint_every_minutes", "keep_checkpoints_max", "average_checkpoints", "no_skip", "ranks"),
 }
+# A user who changes one of these, or an hp, while the loss is high is taken to be mending a divergence.
+_REMEDIES = {*schema.fields(training.OptimizerSettings), *schema.fields(training.BatchSettings)}
 _LIMITS = set(schema.fields(training.StopSettings))
 
 
@@ -42,10 +46,10 @@ def plan_resumption(settings: Settings, plan: Plan, folder: RunFolder, ranks: in
 
     Returns the settings as config.yaml must record them.
     """
-    plan.history = History(_describe(settings, plan), ranks, settings.resume_from)
+    plan.history = History(_describe(settings, plan), ranks, settings.resume_from, plan.trained_sample)
     newest = folder.checkpoints.load_newest()
     if not newest:
-        _refuse_starting_over(settings, folder)
+        _plan_first_launch(settings, plan, folder)
         return settings
     earlier = _history_of(newest, folder)
     settings = _with_starting_weights_of(earlier, settings, folder)
@@ -59,6 +63,7 @@ def plan_resumption(settings: Settings, plan: Plan, folder: RunFolder, ranks: in
     earlier = _history_of(snapshot, folder)
     _refuse_other_data(settings, plan, earlier, snapshot, folder)
     plan.history.ranks = max(ranks, earlier.ranks)
+    plan.history.trained_sample = lowest_checksums(earlier.trained_sample, plan.trained_sample)
     changes = plan.history.changes_since(earlier, snapshot.progress["step"])
     plan.history.changes = earlier.changes + changes
     has_ended = folder.read_status().get("state") == "finished" and snapshot is newest
@@ -86,6 +91,7 @@ def _describe(settings: Settings, plan: Plan | None) -> dict[str, Any]:
     facts = {name: value for name, value in schema.dump(settings).items() if name not in _NOT_COMPARED}
     for model, options in model_options(vars(settings)).items():
         prefix = f"{model}/" if model else ""
+        facts[f"{prefix}model class"] = options.class_.rpartition(":")[2].rpartition("/")[2]  # Its file may move.
         inference_hp = task_of_model(options.class_).spec_type.INFERENCE_HP
         facts |= {f"hp {prefix}{name}": value for name, value in options.hp.items() if name not in inference_hp}
     facts["corpus weights"] = [corpus.weight for corpus in settings.corpus_options.values()]
@@ -93,6 +99,7 @@ def _describe(settings: Settings, plan: Plan | None) -> dict[str, Any]:
     if plan:
         facts["corpus"] = plan.corpus
         facts["dev set"] = plan.best_metric.dev_set if plan.best_metric else None
+        facts["text of the dev sets"] = fingerprint([dev_set.lines for dev_set in plan.dev_sets])
     return json.loads(json.dumps(facts, default=str))
 
 
@@ -104,10 +111,21 @@ def _history_of(snapshot: Snapshot, folder: RunFolder) -> History:
     return History(described | {"corpus": snapshot.progress["corpus"]}, folder.logged_ranks())
 
 
-def _refuse_starting_over(settings: Settings, folder: RunFolder) -> None:
+def _plan_first_launch(settings: Settings, plan: Plan, folder: RunFolder) -> None:
+    """Refuses to start from the beginning in a folder without a checkpoint, if the run in it had got further."""
     if settings.resume_from is not None:
         raise UsageError(f"{folder.path} has no checkpoint to resume from; remove --resume-from")
-    if step := folder.read_status().get("step"):
+    status = folder.read_status()
+    for path in folder.checkpoints.path.glob("model-*.npz"):
+        label = read_label(path)
+        if "best" in path.name and label.get("step") == 0:
+            continue  # Only the first weights are scored before there is a checkpoint.
+        # Best weights without a loss in their label are from a release that did not write a checkpoint before them.
+        died_early = "score" in label and "loss" not in label and status.get("state") == "running"
+        if not died_early:
+            raise UsageError(f"{path.parent} has weights but no state to resume; use --init-from and a new folder")
+        plan.goes_back_to = 0
+    if step := status.get("step"):
         raise UsageError(f"{folder.path} got to step {step}, but its checkpoints are gone; use a new folder")
 
 
@@ -119,7 +137,7 @@ def _with_starting_weights_of(earlier: History, settings: Settings, folder: RunF
         if path and (not first or (Path(first).exists() and Path(first).resolve() != Path(path).resolve())):
             flag = f"--{schema.dashed(name)}"
             raise UsageError(f"{folder.path} did not begin with {flag} {path}; use a new folder, or remove that flag")
-        settings = replace(settings, **{name: first})
+        settings = replace(settings, **{name: path or first})
     return settings
 
 
@@ -127,7 +145,7 @@ def _step_to_go_back_to(
     settings: Settings, history: History, earlier: History, newest: Snapshot, folder: RunFolder
 ) -> int | None:
     """Returns the step that the user asks for, or the last healthy one of a run that has diverged, or else None."""
-    steps = folder.checkpoints.steps()
+    steps = folder.checkpoints.resumable_steps()
     changed = {change.setting for change in history.changes_since(earlier, 0)} - _HOUSEKEEPING - _LIMITS
     # The command that went back is also the one that resumes the run, and must not go back again.
     if settings.resume_from is not None and (settings.resume_from != earlier.resumed_from or changed):
@@ -138,7 +156,7 @@ def _step_to_go_back_to(
     health = Health(**newest.progress.get("health", {"healthy_step": None}))
     if status.get("state") == "failed" and DIVERGENCE_ADVICE in status.get("reason", ""):
         step = status.get("healthy_step")
-    elif health.is_diverged and changed:
+    elif health.is_diverged and any(name in _REMEDIES or name.startswith("hp ") for name in changed):
         step = health.healthy_step
     else:
         return None
@@ -171,6 +189,10 @@ def _refuse_other_data(s: Settings, plan: Plan, earlier: History, snapshot: Snap
         raise UsageError(
             f"{folder.path} has trained on all pairs but those of --dev-split {before['dev_split']}; "
             "restore that, or give --dev-src"
+        )
+    if not set(plan.held_out_checksums).isdisjoint(earlier.trained_sample):
+        raise UsageError(
+            f"a dev set split off this corpus would hold pairs that {folder.path} has trained on; give --dev-src"
         )
 
 

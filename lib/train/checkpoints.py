@@ -211,7 +211,7 @@ class Checkpoints:
         return Snapshot.read(self.model(step), self.state(step))
 
     def load_newest(self) -> Snapshot | None:
-        """Returns the newest whole checkpoint, or None for a new run. Damaged newer ones are renamed."""
+        """Returns the newest whole checkpoint, or None if there is none. Damaged newer ones are renamed."""
         damaged: dict[int, Damaged] = {}
         for step in reversed(self.steps()):
             try:
@@ -226,17 +226,20 @@ class Checkpoints:
             return snapshot
         if damaged:
             raise UsageError(f"{damaged[max(damaged)]}, and no older checkpoint is whole")
-        # Only the first weights can be scored, and so be kept as the best, before there is a checkpoint.
-        if any(read_label(path).get("step") != 0 or "best" not in path.name for path in self.path.glob("model-*.npz")):
-            raise UsageError(f"{self.path} has weights but no state to resume; use --init-from and a new folder")
         return None
+
+    def resumable_steps(self) -> list[int]:
+        """Returns the steps that still have all the older checkpoints which they need, oldest first."""
+        steps = self.steps()
+        return [step for step in steps if set(read_label(self.state(step)).get("needs", ())) <= set(steps)]
 
     def set_aside(self, after: int, *copied: Path) -> None:
         """Moves the checkpoints `after` a step into a new folder that is never pruned, with copies of other files."""
-        last = self.steps()[-1]
+        last = max(self.steps(), default=0)
         names = (f"abandoned-{last}" if number == 1 else f"abandoned-{last}-{number}" for number in count(1))
         target = next(self.path / name for name in names if not (self.path / name).exists())
         moved = [self.model("final"), self.model("latest")]
+        moved += [path for step, path in self.numbered("model-best").items() if step > after]
         if not after:
             moved += [path for path in self.path.glob("model-*best*.npz") if self.is_ours(path)]
         for step in reversed(self.steps()):  # If this is cut short, what is left is still a run that can go back.
@@ -286,7 +289,8 @@ class Checkpoints:
         labels = {step: label for step, label in all_labels.items() if label.get("run") == self.label["run"]}
         temporary = {step for step, label in labels.items() if label.get("passing")}
         kept = [*sorted(labels.keys() - temporary)[-keep:], max(labels)]
-        needed = {*kept, *spared, *(need for step in kept for need in labels[step]["needs"])}
+        wanted = {*kept, *(labels.keys() & set(spared))}
+        needed = wanted | {need for step in wanted for need in labels[step]["needs"]}
         for prefix in ("model", "state"):
             for step, path in self.numbered(prefix).items():
                 is_outdated = step in temporary or (keep and step < kept[0])

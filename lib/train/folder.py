@@ -19,7 +19,7 @@ from ..atomic import PARTIAL, write_text
 from ..errors import TickmtError, UsageError
 from ..files import locked, read_small
 from ..settings import schema
-from ..settings.layering import SIZES
+from ..settings.layering import SIZES, pin_shared_sizes
 from ..settings.sources import read_yaml
 from ..settings.training import Settings
 from .checkpoints import FORMAT_VERSION, Checkpoints, check_identity, check_version, read_label
@@ -60,7 +60,7 @@ class RunFolder:
         if not isinstance(about, dict) or not isinstance(about.get("format_version"), int):
             raise UsageError(f"{self.path} is not a run folder: it has no config.yaml that tickmt wrote")
         check_version(about["format_version"], self.config)
-        return schema.check(Settings, values), about
+        return pin_shared_sizes(schema.check(Settings, values)), about
 
     def write_config(self, settings: Settings, **facts: Any) -> None:
         """Writes config.yaml, with the `facts` about the run under `run`."""

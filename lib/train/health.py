@@ -7,6 +7,7 @@ from ..errors import TickmtError
 
 DIVERGENCE_ADVICE = "lower the learning rate"
 _SMOOTHING = 0.1  # The newest loss's part in the mean.
+_NOISE_MARGINS = 3  # The losses of two sound batches differ by fewer margins than this.
 _MAX_MARGINS = 20  # One loss counts for at most this many margins, so that the mean can recover from a spike.
 
 
@@ -23,6 +24,7 @@ class Health:
     unjudged_steps: list[int] = field(default_factory=list)
     mean_loss: float | None = None
     lowest_mean: float | None = None
+    losses_seen: int = 0
 
     @property
     def is_diverged(self) -> bool:
@@ -47,6 +49,13 @@ class Health:
     def _add(self, loss: float) -> None:
         if self.mean_loss is None or self.lowest_mean is None:
             self.mean_loss = self.lowest_mean = loss
+            self.losses_seen = 1
+            return
+        self.losses_seen += 1
+        if self.losses_seen <= 1 / _SMOOTHING and not self.is_diverged and self._excess(loss) <= _NOISE_MARGINS:
+            # One batch may be far easier than the rest, so the first few only make up the level to compare with.
+            self.mean_loss += (loss - self.mean_loss) / self.losses_seen
+            self.lowest_mean = self.mean_loss
             return
         loss = min(loss, self.lowest_mean + _MAX_MARGINS * self._margin)
         self.mean_loss += _SMOOTHING * (loss - self.mean_loss)

@@ -31,13 +31,16 @@ class History:
     settings: dict[str, Any] = field(default_factory=dict)  # One level of JSON values.
     ranks: int = 1  # The most that the run has had. An update stays that large on fewer.
     resumed_from: int | None = None  # The launch's resume-from.
+    trained_sample: list[int] = field(default_factory=list)  # The lowest checksums of all pairs that it has had.
     changes: list[Change] = field(default_factory=list)
 
     @staticmethod
     def of(stored: Mapping[str, Any]) -> "History":
         """Reads a history from a checkpoint's JSON."""
         changes = [Change(*change) for change in stored["changes"]]
-        return History(stored["settings"], stored["ranks"], stored["resumed_from"], changes)
+        return History(
+            stored["settings"], stored["ranks"], stored["resumed_from"], stored.get("trained_sample", []), changes
+        )
 
     def changes_since(self, earlier: "History", step: int) -> list[Change]:
         """Lists the differences from `earlier`, which ended at `step`. A setting that it lacks counts as unchanged."""
