@@ -5,10 +5,12 @@ import json
 import os
 import pickle
 import shutil
+import sys
 
 import ctranslate2
 import numpy as np
 import pytest
+import safetensors.torch
 import sentencepiece
 import tensorflow as tf
 import torch
@@ -255,6 +257,24 @@ def test_both_layouts_of_torch_files_are_read(opus, is_zip, dtype, tmp_path):
     arrays = read_tensors(tmp_path / "pytorch_model.bin")
     assert arrays.keys() == state.keys()
     assert all(np.array_equal(arrays[name], x.float().numpy()) for name, x in state.items())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_safetensors_files_are_read_without_torch(dtype, tmp_path, monkeypatch):
+    state = {name: torch.randn(3, size).to(dtype) for size, name in enumerate("dbeac")}
+    safetensors.torch.save_file(state, tmp_path / "model.safetensors")
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "torch", None)
+        arrays = read_tensors(tmp_path / "model.safetensors")
+    assert list(arrays) == sorted(state)
+    for name, x in state.items():
+        np.testing.assert_array_equal(arrays[name], x.float().numpy(), strict=True)
+
+
+def test_a_missing_safetensors_package_names_the_extra(opus, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "safetensors", None)
+    with pytest.raises(UsageError, match=r"safetensors package is not installed.*tickmt\[marian\]"):
+        tickmt.import_model(tmp_path / "run", "marian", weights=opus[0])
 
 
 def test_a_torch_file_imports_as_the_safetensors_file_does(opus, tmp_path):
