@@ -1,4 +1,4 @@
-"""A trained model, ready for use."""
+"""`Translator` opens a trained translation model for `nmt translate`, `nmt score`, `nmt evaluate` and Python."""
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -29,11 +29,13 @@ if TYPE_CHECKING:
     from .models.transformer import Transformer
 
 MAX_PREFIX_CHARS = 2000
-_NAMES = ("the input", "the input")
+_COLUMN_NAMES = ("the input", "the input")  # Errors call the sources and the targets by these names.
 
 
 @dataclass(frozen=True)
 class ScoreSettings(InferenceSettings):
+    """These flags choose the models and the corpus tag, for scoring as well as for translating."""
+
     ensemble: list[str] = setting([], "Another run folder, or file of weights, whose probabilities are averaged in.")
     tag: str = setting("", "The corpus tag to put before each source.")
 
@@ -47,15 +49,15 @@ class TranslatorSettings(SamplingSettings, SearchSettings, ScoreSettings):
     int8: bool = setting(False, "With the ctranslate2 engine: 8-bit weights and arithmetic.")
 
     def __post_init__(self) -> None:
-        is_ours = self.engine == "tensorflow"
+        uses_ctranslate2 = self.engine == "ctranslate2"
         mistakes = {
             "temperature, top-k and top-p need --sample": (
                 not self.sample and (self.temperature, self.top_k, self.top_p) != (1, 0, 1)
             ),
             "a glossary needs beam search; remove --sample": self.glossary and self.sample,
-            "--int8 needs --engine ctranslate2": self.int8 and is_ours,
+            "--int8 needs --engine ctranslate2": self.int8 and not uses_ctranslate2,
             "--engine ctranslate2 has no ensembles, glossaries, sampling or n-best lists; use the default engine": (
-                not is_ours and (self.ensemble or self.glossary or self.sample or self.n_best > 1)
+                uses_ctranslate2 and (self.ensemble or self.glossary or self.sample or self.n_best > 1)
             ),
         }
         refuse(mistakes)
@@ -71,26 +73,31 @@ class Translator:
 
     def __init__(self, folder: str | Path, *, ranks: Ranks | None = None, **options: Any) -> None:
         terms = options.get("glossary")
-        options |= {"folder": folder} | ({"glossary": "a dict"} if isinstance(terms, Mapping) else {})
+        options["folder"] = folder
+        if isinstance(terms, Mapping):  # The setting holds a path, so any text stands in for the dict in the checks.
+            options["glossary"] = "a dict"
         given = schema.check(TranslatorSettings, options)
         self._settings = settings = TranslatorSettings(**given)
         self._ranks = ranks = ranks or Ranks()
-        self._members = ranks.on_master(lambda: load_ensemble(settings, settings.ensemble, TranslationSpec, given))
-        self._spec = spec = self._members[0].spec
-        glossary = Glossary.of(terms, spec.source) if isinstance(terms, Mapping) else None
-        if settings.glossary and not glossary:
+        # This list has the weights of one model, or of each model of an ensemble.
+        self._loaded = ranks.on_master(lambda: load_ensemble(settings, settings.ensemble, TranslationSpec, given))
+        self._spec = spec = self._loaded[0].spec
+        glossary = None
+        if isinstance(terms, Mapping):
+            glossary = Glossary.of(terms, spec.source)
+        elif settings.glossary:
             glossary = ranks.on_master(lambda: Glossary.read(settings.glossary, spec.source))
         self._text_fields = spec.text_fields_for(settings.tag)
         self._pipeline = TranslationPipeline(self._start_engine(), spec, glossary, settings.tag)
 
     def translate(self, lines: Iterable[str], prefixes: Iterable[str] | None = None, first_line: int = 1) -> list[str]:
-        """The best translation of each line, in order. Each starts with its line's prefix, if there is one."""
+        """Returns the best translation of each line, in order. Each starts with its line's prefix, if there is one."""
         return self._pipeline.translate(*_with_prefixes(lines, prefixes), first_line)
 
     def search(
         self, lines: Iterable[str], prefixes: Iterable[str] | None = None, first_line: int = 1
     ) -> list[list[Translation]]:
-        """The `n_best` translations of each line, the best first, with their scores and alignments."""
+        """Returns the `n_best` translations of each line, the best first, with their scores and alignments."""
         if self._settings.engine != "tensorflow":
             raise UsageError("the ctranslate2 engine gives only text; use the default engine")
         return self._pipeline.search(*_with_prefixes(lines, prefixes), first_line)
@@ -98,15 +105,23 @@ class Translator:
     def score(
         self, sources: Iterable[str], targets: Iterable[str] | Iterable[Translation], first_line: int = 1
     ) -> list[float]:
-        """Each target's summed natural-log probability, EOS included. A `Translation` is scored by its own ids."""
-        given: Any = targets if isinstance(targets, str) else list(targets)
-        if not (given and isinstance(given[0], Translation)):
-            return self._log_probs(encode_for_scoring(_tidied(sources, given), self._text_fields, _NAMES, first_line))
-        lines, ids = _tidied(sources, [target.text for target in given])[0], [target.ids for target in given]
+        """Returns each target's summed natural-log probability, EOS included.
+
+        A `Translation` is scored by its own ids, as its text might be encoded to others.
+        """
+        given: Any = targets if isinstance(targets, str) else list(targets)  # A lone string is refused further on.
+        if given and isinstance(given[0], Translation):
+            return self._score_translations(sources, given)
+        columns = _tidy_pairs(sources, given, "targets")
+        return self._log_probs(encode_for_scoring(columns, self._text_fields, _COLUMN_NAMES, first_line))
+
+    def _score_translations(self, sources: Iterable[str], translations: Sequence[Translation]) -> list[float]:
+        lines, _ = _tidy_pairs(sources, [translation.text for translation in translations], "targets")
+        ids = [translation.ids for translation in translations]
         if not all(0 < len(row) <= MAX_SCORED_TOKENS and max(row) < len(self._spec.target) for row in ids):
             raise UsageError(f"a translation to score needs 1 to {MAX_SCORED_TOKENS} ids of this model's vocabulary")
-        fields = encode_for_scoring([lines], self._text_fields[:-1], _NAMES).sides
-        return self._log_probs(Batch.of(*fields, Ragged.of(ids)))
+        source_sides = encode_for_scoring([lines], self._text_fields[:-1], _COLUMN_NAMES).sides
+        return self._log_probs(Batch.of(*source_sides, Ragged.of(ids)))
 
     def evaluate(self, sources: Iterable[str], references: Iterable[str] | Iterable[Iterable[str]]) -> dict[str, Any]:
         """Returns BLEU, chrF and TER with their signatures, the loss, accuracies, and the speed of translating.
@@ -116,7 +131,7 @@ class Translator:
         lines, all_references = _with_references(sources, references)
         first_references = [next(filter(str.strip, row), "") for row in zip(*all_references)]
         scored = scorable_lines(lines, first_references, "the test set")
-        examples = encode_for_scoring([lines, first_references], self._text_fields, _NAMES)
+        examples = encode_for_scoring([lines, first_references], self._text_fields, _COLUMN_NAMES)
         losses = self._scorer.summary(examples.take(scored))
         outputs, speed = self._timed_translation(lines)
         texts = [[self._spec.target.rejoin(column[index]) for index in scored] for column in all_references]
@@ -127,6 +142,7 @@ class Translator:
         return _lower_keys(scores) | losses | counts | about
 
     def _timed_translation(self, lines: Sequence[str]) -> tuple[list[str], dict[str, float]]:
+        """Returns the translations and their speed, which leaves out the time to build the search."""
         self._pipeline.warm_up(lines)
         tokens_before = self._pipeline.tokens_made
         started = time.perf_counter()
@@ -139,44 +155,48 @@ class Translator:
         return self._scorer.log_probs(examples).tolist()
 
     def _start_engine(self) -> Engine:
+        """Returns the chosen engine. It is imported only now, so that CTranslate2 translates without TensorFlow."""
         settings = self._settings
         if settings.engine == "ctranslate2":
             from .decoding.ctranslate2_engine import CTranslate2Engine
 
-            return CTranslate2Engine(self._members[0], settings, self._ranks, settings.int8, settings.batch_size)
-        machine, model = self._built
+            return CTranslate2Engine(self._loaded[0], settings, self._ranks, settings.int8, settings.batch_size)
+        machine, network = self._hardware_and_network
         from .decoding.tensorflow_engine import TensorFlowEngine
 
-        return TensorFlowEngine(model, self._spec, machine, self._ranks, settings, settings.batch_size)
+        return TensorFlowEngine(network, self._spec, machine, self._ranks, settings, settings.batch_size)
 
     @cached_property
-    def _built(self) -> tuple[hardware.Hardware, "Transformer | Ensemble"]:
+    def _hardware_and_network(self) -> tuple[hardware.Hardware, "Transformer | Ensemble"]:
+        """The first use starts TensorFlow and builds the network, which must happen in that order."""
         machine = hardware.start(self._settings, self._ranks.local_rank, self._ranks.local_size)
         from .models.building import load_network
         from .models.ensemble import Ensemble
 
-        models = [load_network(member) for member in self._members]
-        self._members = []  # This frees the arrays.
-        return machine, Ensemble(models) if models[1:] else models[0]
+        networks = [load_network(loaded) for loaded in self._loaded]
+        self._loaded = []  # This frees the arrays.
+        return machine, Ensemble(networks) if len(networks) > 1 else networks[0]
 
     @cached_property
     def _scorer(self) -> "Scorer":
-        machine, model = self._built
+        machine, network = self._hardware_and_network
         from ...train.scoring import Scorer
 
-        return Scorer(model, machine, self._ranks, self._settings.batch_len)
+        return Scorer(network, machine, self._ranks, self._settings.batch_len)
 
 
-def check_prefixes(prefixes: Sequence[str], name: str, first: int = 1) -> None:
-    for number, prefix in enumerate(prefixes, first):
+def check_prefixes(prefixes: Sequence[str], name: str, first_line: int = 1) -> None:
+    """Refuses a prefix that is too long. The error calls the prefixes `name`, and numbers them from `first_line`."""
+    for number, prefix in enumerate(prefixes, first_line):
         if len(prefix) > MAX_PREFIX_CHARS:
             raise UsageError(f"{name}, line {number}, has over {MAX_PREFIX_CHARS} characters; shorten that prefix")
 
 
 def _with_prefixes(lines: Iterable[str], prefixes: Iterable[str] | None) -> tuple[list[str], list[str]]:
+    """Returns the tidy lines, and their tidy prefixes or else an empty list."""
     if prefixes is None:
         return tidy_lines(lines), []
-    lines, prefixes = _tidied(lines, prefixes, other="prefixes")
+    lines, prefixes = _tidy_pairs(lines, prefixes, "prefixes")
     check_prefixes(prefixes, "the list of prefixes")
     return lines, prefixes
 
@@ -186,7 +206,7 @@ def _with_references(sources: Iterable[str], references: Iterable[Any]) -> tuple
     lines = tidy_lines(sources)
     given: Any = references if isinstance(references, str) else list(references)
     columns = given if given and not isinstance(given[0], str) else [given]
-    tidy_columns = [_tidied(lines, column, other="references")[1] for column in columns]
+    tidy_columns = [_tidy_pairs(lines, column, "references")[1] for column in columns]
     if not lines:
         raise UsageError("there is nothing to evaluate")
     return lines, tidy_columns
@@ -196,8 +216,10 @@ def _lower_keys(values: dict[str, Any]) -> dict[str, Any]:
     return {name.lower(): value for name, value in values.items()}
 
 
-def _tidied(*sides: Iterable[str], other: str = "targets") -> list[list[str]]:
-    lines = list(map(tidy_lines, sides))
-    if len(lines[0]) != len(lines[-1]):
-        raise UsageError(f"there are {len(lines[0])} sources but {len(lines[-1])} {other}")
-    return lines
+def _tidy_pairs(sources: Iterable[str], others: Iterable[str], others_name: str) -> list[list[str]]:
+    """Returns both lists of lines, tidied, and refuses them if their lengths differ."""
+    source_lines = tidy_lines(sources)
+    other_lines = tidy_lines(others)
+    if len(source_lines) != len(other_lines):
+        raise UsageError(f"there are {len(source_lines)} sources but {len(other_lines)} {others_name}")
+    return [source_lines, other_lines]

@@ -16,18 +16,23 @@ from ....errors import UsageError
 MAX_TERM_CHARS = 200
 _DELIMITERS = {"\t": "tab", ",": "comma", ";": "semicolon"}
 _HEADER = re.compile(r"source([ _]term)?\ttarget([ _]term)?", re.IGNORECASE)
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"  # Thai to Khmer, kana, Han.
-_MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"  # Accents and Indic vowel signs, which \w lacks.
+_UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"  # These are Thai to Khmer, kana and Han.
+)
+_MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"  # These accents and Indic vowel signs are not in \w.
 _LETTER = rf"(?:[^\W{_UNSPACED}]|[{_MARKS}])"
-_UNIT = re.compile(rf"{_LETTER}+|\S")
+_UNIT = re.compile(rf"{_LETTER}+|\S")  # Terms match by units: a word, or one other character that is not a space.
 _WORD_PART = re.compile(rf"{_LETTER}|\ufffd")  # Part of a character decodes as U+FFFD.
 
 
 class Glossary:
-    """Source terms match whole words, whatever their case. Where two overlap, the earlier and longer wins."""
+    """A glossary maps source terms to the target terms that a translation must hold.
+
+    Source terms match whole words, whatever their case. Where two overlap, the earlier and longer wins.
+    """
 
     def __init__(self, entries: Iterable[tuple[str, str, str]], voc: Voc) -> None:
-        """An entry is its place, for messages, and its two terms. `voc` is the source's."""
+        """An entry holds its place, for messages, and its two terms. `voc` is the source vocabulary."""
         self._voc = voc
         self._targets: dict[tuple[str, ...], str] = {}
         for place, source, target in entries:
@@ -40,6 +45,7 @@ class Glossary:
 
     @staticmethod
     def of(terms: Mapping[str, str], voc: Voc) -> "Glossary":
+        """Returns the glossary for a dict from source terms to target terms."""
         if not all(isinstance(term, str) for term in chain(*terms.items())):
             raise UsageError("a glossary maps text to text")
         pairs = map(tidy_lines, terms.items())
@@ -65,16 +71,18 @@ class Glossary:
         return Glossary(entries[1:] if has_header else entries, voc)
 
     def find(self, line: str) -> list[tuple[int, str]]:
-        """Where each source term starts in the rejoined line, and its target term."""
+        """Returns, for each source term in `line`, the character where it starts once rejoined, and its target term."""
         units = list(_UNIT.finditer(self._voc.rejoin(line)))
-        words, found, place = tuple(unit[0].casefold() for unit in units), [], 0
+        words = tuple(unit[0].casefold() for unit in units)
+        matches = []
+        place = 0
         while place < len(words):
-            keys = (words[place : place + length] for length in self._lengths)
-            key = next((key for key in keys if key in self._targets), ())
+            longest_first = (words[place : place + length] for length in self._lengths)
+            key = next((key for key in longest_first if key in self._targets), ())
             if key:
-                found.append((units[place].start(), self._targets[key]))
+                matches.append((units[place].start(), self._targets[key]))
             place += len(key) or 1
-        return found
+        return matches
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -99,8 +107,11 @@ def _delimiter(path: str, lines: Collection[str]) -> str:
     return best
 
 
-def word_parts(voc: Voc) -> Array:
-    """For each id, whether it adds letters to the word before it."""
-    texts = (voc.decode([index]).removeprefix(voc.joiner) for index in range(len(voc)))
-    glued = [not voc.is_word_boundary(UNK, index) and bool(_WORD_PART.match(text)) for index, text in enumerate(texts)]
-    return np.array(glued) & (np.arange(len(voc)) > UNK)
+def word_continuations(voc: Voc) -> Array:
+    """Returns a mask [vocabulary] of the ids that add letters to the word before them. No special token does."""
+
+    def continues_word(index: int) -> bool:
+        text = voc.decode([index]).removeprefix(voc.joiner)
+        return not voc.is_word_boundary(UNK, index) and bool(_WORD_PART.match(text))
+
+    return np.array([index > UNK and continues_word(index) for index in range(len(voc))])

@@ -1,11 +1,12 @@
 """Batched beam search with cached keys and values, as one graph.
 
-Each step keeps the extensions that a chooser selects. One that ends in EOS may join the sentence's best
-translations, and hypotheses that trail those by `beam_spread` are dropped. A dropped hypothesis costs
+Each step keeps the extensions that a search strategy selects. One that ends in EOS may join the sentence's n-best
+list, and hypotheses that trail that list by `beam_spread` are dropped. A dropped hypothesis costs
 nothing further, and a sentence leaves the batch when it has none. The encoder's tokens and the decoder's rows
 are padded to the size of a bucket, where memory would grow with each new shape of a matrix product.
 
 The compiled form, for GPUs, keeps every shape fixed instead: dropped hypotheses and finished sentences idle.
+The code calls that `fixed_shapes`.
 """
 
 from functools import partial
@@ -22,54 +23,75 @@ from ....layers.views import LiveHypotheses
 from ..hp import SearchSettings
 from ..models.ensemble import Ensemble
 from ..models.transformer import Transformer
-from .strategies import ABSENT, NEVER, BeamStrategy, Guide, Prediction
+from .strategies import ABSENT, IMPOSSIBLE, BeamStrategy, Guide, Prediction
+
+_HISTORY_FIELDS = 3  # A token's history holds its id, its focus and the bits of its log-probability.
+_MIN_COVERAGE = 1e-9  # This keeps the logarithm in the coverage penalty finite.
 
 
 class SearchResult(NamedTuple):
-    """A row for each translation: `n_best` for each sentence, the best first."""
+    """The translations of a batch, one in each row: `n_best` for each sentence, the best first."""
 
     ids: Any  # [rows, length], padded with EOS.
     focus: Any  # [rows, length]: the source position, after any tag, that each token attended to most.
     token_log_probs: Any  # [rows, length]
     length: Any  # [rows], with EOS unless the limit cut it off; 0 where there are too few translations.
     log_prob: Any  # [rows]
-    score: Any  # [rows]: after the penalties.
+    score: Any  # [rows]: the log-probability after the length and coverage penalties.
     is_cut: Any  # [rows]: the limit cut this translation off, or stopped a hypothesis that was ahead of it.
 
 
-class _Hypotheses(NamedTuple):
-    """All are [sentences, beam, ...]."""
+class _Beam(NamedTuple):
+    """The hypotheses of the sentences that are still being searched."""
 
-    trail: Any  # [..., length, 3]: each token's id, focus and log-probability's bits, to be moved as one.
-    last: Any  # The id that the model reads next.
-    log_prob: Any
-    shows_text: Any
-    coverage: Any  # The attention that each source token has had, if that is penalised.
-    state: Any  # The chooser's.
+    history: Any  # [sentences, beam, length, _HISTORY_FIELDS]: one tensor, so that one gather reorders it all.
+    last_ids: Any  # [sentences, beam]: the id that the model reads next.
+    log_prob: Any  # [sentences, beam]: IMPOSSIBLE marks a place that holds no live hypothesis.
+    shows_text: Any  # [sentences, beam]: the hypothesis has a token that is not blank.
+    coverage: Any  # [sentences, beam, source length]: the attention received so far, or () if that is not penalised.
+    state: Any  # The search strategy keeps its own state here.
 
 
-class _Best(NamedTuple):
-    """All are [sentences, n_best, ...], for the whole batch."""
+class _NBest(NamedTuple):
+    """The best finished translations of each sentence, the best first."""
 
-    trail: Any
-    length: Any
-    log_prob: Any
-    score: Any
+    history: Any  # [sentences, n_best, max length, _HISTORY_FIELDS]
+    length: Any  # [sentences, n_best]
+    log_prob: Any  # [sentences, n_best]
+    score: Any  # [sentences, n_best]: IMPOSSIBLE marks a place that is not filled yet.
 
 
 class _Sentences(NamedTuple):
-    """All are [sentences, ...], for those still being searched."""
+    """What stays the same from step to step, for each sentence that is still being searched."""
 
-    index: Any
-    is_word: Any  # [sentences, 1, source length]: 1 between any tag and EOS.
-    is_real: Any  # The same with both.
-    least: Any  # [sentences, 1]: the fewest tokens in a translation.
-    most: Any
-    guide: Any
-    cache: Any
+    index: Any  # [sentences]: the place in the whole batch.
+    is_word: Any  # [sentences, 1, source length]: 1.0 between any tag and EOS.
+    is_real: Any  # [sentences, 1, source length]: 1.0 for the words, the tag and EOS.
+    min_length: Any  # [sentences, 1]: the fewest tokens in a translation.
+    max_length: Any  # [sentences, 1]: the most tokens in a translation.
+    guide: Any  # This is a `Guide`, or () in a search without one.
+    cache: Any  # This is what the model keeps of the encoded sources.
+
+
+class _Loop(NamedTuple):
+    """What one step of the search hands to the next."""
+
+    position: Any  # This scalar counts the tokens that each hypothesis has.
+    sentences: _Sentences
+    beam: _Beam
+    past: Any  # These are the decoder's self-attention keys and values, with a row for each live hypothesis.
+    n_best: _NBest  # It covers the whole batch, also the sentences that have left.
+    stopped_score: Any  # [whole batch]: the best score of a hypothesis that the length limit stopped.
 
 
 class BeamSearch:
+    """The search for one model and one strategy, as three TensorFlow functions that return a `SearchResult`.
+
+    Each takes ids [sentences, source length, `fields`], and spans [sentences, 2]: where each sentence's words start,
+    after any tag, and where it ends, after EOS. `function` takes any shape, `guided` also takes a `Guide`, and
+    XLA compiles `compiled` for each shape that it meets.
+    """
+
     def __init__(
         self,
         model: Transformer | Ensemble,
@@ -80,218 +102,306 @@ class BeamSearch:
         n_best: int = 1,
         fields: int = 1,
     ) -> None:
-        """`blank` marks the ids that show nothing. A translation needs at least one other.
+        """`blank` [vocabulary] marks the ids that show no text. A translation needs at least one other.
 
-        Each function takes ids [sentences, length, `fields`], and spans [sentences, 2]: where each one's words start,
-        after any tag, and where it ends, after EOS. `guided` also takes a `Guide`. XLA compiles `compiled`.
+        `fields` counts the ids of a source token: one for the word, and one for each factor.
         """
-        self.model, self.settings, self.blank, self.precision = model, settings, blank, precision
-        self.strategy, self.n_best = strategy or BeamStrategy(settings.beam_size), n_best
-        self._is_padded = needs_buckets(model.weights, precision)
-        plain = [tf.TensorSpec([None, None, fields], tf.int32), tf.TensorSpec([None, 2], tf.int32)]
-        guide = Guide(*(tf.TensorSpec([None] * rank, tf.int32) for rank in (1, 2, 3)))
-        self.function, self.guided = (
-            tf.function(lambda *inputs: self._search(*inputs), input_signature=signature, autograph=False)
-            for signature in (plain, [*plain, guide])
-        )
-        self.compiled = tf.function(partial(self._search, is_fixed=True), jit_compile=True, autograph=False)
+        self.model = model
+        self.settings = settings
+        self.blank = blank
+        self.precision = precision
+        self.strategy = strategy or BeamStrategy(settings.beam_size)
+        self.n_best = n_best
+        self._pads_to_buckets = needs_buckets(model.weights, precision)
+        signature = [tf.TensorSpec([None, None, fields], tf.int32), tf.TensorSpec([None, 2], tf.int32)]
+        guide_signature = Guide(*(tf.TensorSpec([None] * rank, tf.int32) for rank in (1, 2, 3)))
+        self.function = self._for_any_shape(signature)
+        self.guided = self._for_any_shape([*signature, guide_signature])
+        self.compiled = tf.function(partial(self._search, fixed_shapes=True), jit_compile=True, autograph=False)
 
-    def _search(self, source: tf.Tensor, spans: tf.Tensor, guide: Any = (), is_fixed: bool = False) -> SearchResult:
+    def _for_any_shape(self, signature: list[Any]) -> Any:
+        return tf.function(lambda *inputs: self._search(*inputs), input_signature=signature, autograph=False)
+
+    def _search(self, source: tf.Tensor, spans: tf.Tensor, guide: Any = (), fixed_shapes: bool = False) -> SearchResult:
+        """Encodes the sources, and takes steps until no hypothesis is live."""
         mode = Mode(self.model.weights.values(), self.precision, decoding=True)
-        count, width = (source.shape if is_fixed else tf.unstack(tf.shape(source)))[:2]
-        beam, starts, (firsts, lengths) = self.strategy.beam, self.strategy.starts, tf.unstack(spans, axis=1)
-        if is_fixed:
-            room = 1 + self.settings.length_limits(source.shape[1])[1]
-            cache, past = self.model.start(_one_to_a_row(source, lengths, True), beam, mode, room - 1)
+        tag_lengths, lengths = tf.unstack(spans, axis=1)
+        count, source_length = (source.shape if fixed_shapes else tf.unstack(tf.shape(source)))[:2]
+        if fixed_shapes:
+            max_length = self.settings.length_limits(source_length)[1]
+            sides = _source_sides(source, lengths, fixed_shapes=True)
+            cache, past = self.model.start(sides, self.strategy.beam_size, mode, max_length)
+            sentences = self._sentences(count, source_length, tag_lengths, lengths, guide, cache)
         else:
-            sources = _one_to_a_row(source, lengths, False, self._is_padded)
-            cache, past = self.model.start(sources, starts, mode)
-            past = _take(past, self._with_spare_rows(tf.range(count * starts)))
-        is_tag, is_text, is_real = (
-            tf.sequence_mask(n[:, None], width, tf.float32) for n in (firsts, lengths - 1, lengths)
+            sides = _source_sides(source, lengths, pads_to_buckets=self._pads_to_buckets)
+            cache, past = self.model.start(sides, self.strategy.first_hypotheses, mode)
+            past = _take(past, self._with_spare_rows(tf.range(count * self.strategy.first_hypotheses)))
+            sentences = self._sentences(count, source_length, tag_lengths, lengths, guide, cache)
+            max_length = tf.maximum(tf.reduce_max(sentences.max_length), 0)
+        capacity = max_length + 1  # A translation that reaches the limit has one more step for its EOS.
+        first = _Loop(
+            position=tf.constant(0),
+            sentences=sentences,
+            beam=self._first_beam(count, source_length, capacity if fixed_shapes else 0, guide),
+            past=past,
+            n_best=self._empty_n_best(count, capacity),
+            stopped_score=tf.fill([count], IMPOSSIBLE),
         )
-        is_word = is_text - is_tag
-        sentences = _Sentences(tf.range(count), is_word, is_real, *self._limits(lengths[:, None], guide), guide, cache)
-        room = room if is_fixed else tf.maximum(tf.reduce_max(sentences.most), 0) + 1
-        live = _Hypotheses(
-            trail=tf.zeros([count, beam, room if is_fixed else 0, 3], tf.int32),
-            last=tf.zeros([count, beam], tf.int32),
-            log_prob=tf.tile([[0.0] * starts + [NEVER] * (beam - starts)], [count, 1]),
-            shows_text=tf.zeros([count, beam], tf.bool),
-            coverage=tf.zeros([count, beam, width]) if self.settings.attn_beta else (),
-            state=self.strategy.first_state(guide),
-        )
-        shape = [count, self.n_best]
-        best = _Best(tf.zeros([*shape, room, 3], tf.int32), tf.zeros(shape, tf.int32), *[tf.fill(shape, NEVER)] * 2)
-        state = (tf.constant(0), sentences, live, past, best, tf.fill([count], NEVER))
-        growing = (_free(live, 0, 2), _free(past, 0, 2), _free(best, 0, 2))
-        shapes = (tf.TensorShape([]), _free(sentences, 0), *growing, tf.TensorShape([None]))
-        *_, best, stopped_score = tf.while_loop(
-            lambda position, sentences, live, *rest: tf.reduce_any(live.log_prob > NEVER),
-            partial(self._step, mode=mode, is_fixed=is_fixed),
-            state,
-            None if is_fixed else shapes,
+        (last,) = tf.while_loop(
+            lambda loop: tf.reduce_any(loop.beam.log_prob > IMPOSSIBLE),
+            lambda loop: (self._step(loop, mode, fixed_shapes),),
+            (first,),
+            None if fixed_shapes else (_shape_invariants(first),),
             parallel_iterations=1,
         )
-        length, log_prob, score = (tf.reshape(x, [-1]) for x in best[1:])
-        ids, focus, bits = tf.unstack(tf.reshape(best.trail, [-1, room, 3]), axis=2)
-        ids = tf.where(tf.sequence_mask(length, room), ids, EOS)
-        focus = tf.maximum(focus - tf.reshape(tf.tile(firsts[:, None], [1, self.n_best]), [-1, 1]), 0)
+        return self._result(last, tag_lengths, capacity)
+
+    def _sentences(
+        self, count: Any, source_length: Any, tag_lengths: tf.Tensor, lengths: tf.Tensor, guide: Any, cache: Any
+    ) -> _Sentences:
+        """Works out the source masks and the length limits, from `tag_lengths` and `lengths` [sentences]."""
+
+        def first_tokens(counts: tf.Tensor) -> tf.Tensor:
+            return tf.sequence_mask(counts[:, None], source_length, tf.float32)
+
+        is_word = first_tokens(lengths - 1) - first_tokens(tag_lengths)
+        min_length, max_length = self.settings.length_limits(lengths[:, None])
+        if guide:  # The limit leaves room for the prefix, and for a false start on every term.
+            prefix_tokens = tf.reduce_sum(tf.cast(guide.prefix != ABSENT, tf.int32), 1)
+            term_tokens = tf.reduce_sum(tf.cast(guide.terms != ABSENT, tf.int32), [1, 2])
+            max_length += (prefix_tokens + 2 * term_tokens)[:, None]
+        return _Sentences(tf.range(count), is_word, first_tokens(lengths), min_length, max_length, guide, cache)
+
+    def _first_beam(self, count: Any, source_length: Any, history_length: Any, guide: Any) -> _Beam:
+        """Returns a beam of empty hypotheses, of which only the strategy's `first_hypotheses` are live."""
+        beam_size = self.strategy.beam_size
+        log_probs = [0.0 if place < self.strategy.first_hypotheses else IMPOSSIBLE for place in range(beam_size)]
+        return _Beam(
+            history=tf.zeros([count, beam_size, history_length, _HISTORY_FIELDS], tf.int32),
+            last_ids=tf.zeros([count, beam_size], tf.int32),
+            log_prob=tf.tile([log_probs], [count, 1]),
+            shows_text=tf.zeros([count, beam_size], tf.bool),
+            coverage=tf.zeros([count, beam_size, source_length]) if self.settings.attn_beta else (),
+            state=self.strategy.first_state(guide),
+        )
+
+    def _empty_n_best(self, count: Any, capacity: Any) -> _NBest:
+        shape = [count, self.n_best]
+        unfilled = tf.fill(shape, IMPOSSIBLE)
+        history = tf.zeros([*shape, capacity, _HISTORY_FIELDS], tf.int32)
+        return _NBest(history, length=tf.zeros(shape, tf.int32), log_prob=unfilled, score=unfilled)
+
+    def _result(self, last: _Loop, tag_lengths: tf.Tensor, capacity: Any) -> SearchResult:
+        """Unpacks the final n-best lists into a row for each translation."""
+        n_best = last.n_best
+        length, log_prob, score = (tf.reshape(x, [-1]) for x in (n_best.length, n_best.log_prob, n_best.score))
+        ids, focus, log_prob_bits = tf.unstack(tf.reshape(n_best.history, [-1, capacity, _HISTORY_FIELDS]), axis=2)
+        ids = tf.where(tf.sequence_mask(length, capacity), ids, EOS)
+        row_tag_lengths = tf.reshape(tf.tile(tag_lengths[:, None], [1, self.n_best]), [-1, 1])
+        focus = tf.maximum(focus - row_tag_lengths, 0)
         lacks_eos = tf.gather(ids, tf.maximum(length - 1, 0), batch_dims=1) != EOS
-        is_cut = lacks_eos | tf.reshape(stopped_score[:, None] > best.score, [-1])
-        return SearchResult(ids, focus, tf.bitcast(bits, tf.float32), length, log_prob, score, is_cut)
+        is_cut = lacks_eos | tf.reshape(last.stopped_score[:, None] > n_best.score, [-1])
+        return SearchResult(ids, focus, tf.bitcast(log_prob_bits, tf.float32), length, log_prob, score, is_cut)
 
     def _with_spare_rows(self, rows: tf.Tensor) -> tf.Tensor:
-        """Spare rows repeat the last one. No hypothesis points at them, so nothing reads their results."""
-        return pad_to_bucket(rows) if self._is_padded else rows
+        """Pads `rows` to a bucket's size by repeating the last. No hypothesis points at these, so none is read."""
+        return pad_to_bucket(rows) if self._pads_to_buckets else rows
 
-    def _limits(self, lengths: tf.Tensor, guide: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        least, most = self.settings.length_limits(lengths)
-        if guide:  # Room for the prefix, and for a false start on every term.
-            prefix, terms = (tf.cast(ids != ABSENT, tf.int32) for ids in (guide.prefix, guide.terms))
-            most += (tf.reduce_sum(prefix, 1) + 2 * tf.reduce_sum(terms, [1, 2]))[:, None]
-        return least, most
-
-    def _step(
-        self,
-        position: tf.Tensor,
-        sentences: _Sentences,
-        old: _Hypotheses,
-        past: Any,
-        best: _Best,
-        stopped_score: tf.Tensor,
-        mode: Mode,
-        is_fixed: bool,
-    ) -> Any:
-        """Extends every hypothesis by a token. `stopped_score` [sentences] is the best that the limit has stopped."""
-        length = position + 1
-        if is_fixed:
-            live = LiveHypotheses.all(old.last)
+    def _step(self, loop: _Loop, mode: Mode, fixed_shapes: bool) -> _Loop:
+        """Extends every hypothesis by a token, and drops those that have finished or fallen behind."""
+        if fixed_shapes:
+            live = LiveHypotheses.all(loop.beam.last_ids)
         else:
-            live = LiveHypotheses.of(old.log_prob > NEVER)
+            live = LiveHypotheses.of(loop.beam.log_prob > IMPOSSIBLE)
             live = live._replace(cells=self._with_spare_rows(live.cells))
-        logits, past, attention = self.model.step(old.last, position, sentences.cache, past, live, mode)
-        new, parents = self._extend(position, sentences, old, live, logits, attention, is_fixed)
+        logits, past, attention = self.model.step(
+            loop.beam.last_ids, loop.position, loop.sentences.cache, loop.past, live, mode
+        )
+        beam, parents = self._extend(loop, live, logits, attention, fixed_shapes)
+        n_best, stopped_score, goes_on = self._finish_and_prune(loop, beam)
+        beam = beam._replace(log_prob=tf.where(goes_on, beam.log_prob, IMPOSSIBLE))
 
-        score, own = self._score(new, sentences, length), _take(best, sentences.index)
-        has_ended = new.last == EOS
-        must_end = (length >= sentences.most) & (own.score[:, -1:] <= NEVER)
-        is_done = has_ended | must_end & self.strategy.is_satisfied(new.state, sentences.guide)
-        own = _merge(own, new, tf.where(is_done, score, NEVER), length)
-        best = _Best(*(tf.tensor_scatter_nd_update(x, sentences.index[:, None], y) for x, y in zip(best, own)))
+        sentences = loop.sentences
+        parent_rows = tf.gather(live.rows, parents, batch_dims=1)
+        if fixed_shapes:  # The model appended a position, so the first one, which is still unused, makes way.
+            past = tf.nest.map_structure(lambda x: x[:, :, 1:], past)
+            past = _take(past, tf.reshape(parent_rows, [-1]))
+        else:
+            past = _take(past, self._with_spare_rows(tf.gather_nd(parent_rows, tf.where(goes_on))))
+            sentences, beam = _without_finished_sentences(sentences, beam, goes_on)
+        return _Loop(loop.position + 1, sentences, beam, past, n_best, stopped_score)
+
+    def _finish_and_prune(self, loop: _Loop, beam: _Beam) -> tuple[_NBest, tf.Tensor, tf.Tensor]:
+        """Enters the finished hypotheses of the extended `beam` in the n-best lists, and decides which go on.
+
+        Returns the loop's new `n_best` and `stopped_score`, and whether each hypothesis goes on [sentences, beam].
+        """
+        sentences = loop.sentences
+        length = loop.position + 1
+        places = sentences.index[:, None]
+        score = self._score(beam, sentences, length)
+        active_n_best = _take(loop.n_best, sentences.index)
+        has_eos = beam.last_ids == EOS
+        must_end = (length >= sentences.max_length) & (active_n_best.score[:, -1:] <= IMPOSSIBLE)
+        is_finished = has_eos | (must_end & self.strategy.is_satisfied(beam.state, sentences.guide))
+        active_n_best = _merge(active_n_best, beam, tf.where(is_finished, score, IMPOSSIBLE), length)
+        n_best = _NBest(*(tf.tensor_scatter_nd_update(x, places, y) for x, y in zip(loop.n_best, active_n_best)))
+
+        is_past_limit = loop.position >= sentences.max_length
+        stopped = tf.reduce_max(tf.where(~has_eos & is_past_limit, score, IMPOSSIBLE), 1)
+        stopped_score = tf.tensor_scatter_nd_max(loop.stopped_score, places, stopped)
 
         # As in the original, a translation that the limit cut off has one more step in which to end.
-        goes_on = ~(has_ended if self.n_best == 1 else is_done) & (position < sentences.most) & (new.log_prob > NEVER)
-        stopped = tf.reduce_max(tf.where(~has_ended & (position >= sentences.most), score, NEVER), 1)
-        stopped_score = tf.tensor_scatter_nd_max(stopped_score, sentences.index[:, None], stopped)
+        is_over = has_eos if self.n_best == 1 else is_finished
+        goes_on = ~is_over & ~is_past_limit & (beam.log_prob > IMPOSSIBLE)
         if self.strategy.prunes:
             spread = self.settings.beam_spread
-            goes_on &= (score >= own.score[:, -1:] - spread) & (new.log_prob >= own.log_prob[:, -1:] - spread)
-        new = new._replace(log_prob=tf.where(goes_on, new.log_prob, NEVER))
-        rows = tf.gather(live.rows, parents, batch_dims=1)
-        if is_fixed:
-            past = tf.nest.map_structure(lambda x: x[:, :, 1:], past)
-            return length, sentences, new, _take(past, tf.reshape(rows, [-1])), best, stopped_score
-        past = _take(past, self._with_spare_rows(tf.gather_nd(rows, tf.where(goes_on))))
+            goes_on &= score >= active_n_best.score[:, -1:] - spread
+            goes_on &= beam.log_prob >= active_n_best.log_prob[:, -1:] - spread
+        return n_best, stopped_score, goes_on
 
-        # Moving the sources' memories costs more than a few idle sentences do.
-        staying, both = tf.reshape(tf.where(tf.reduce_any(goes_on, 1)), [-1]), (sentences, new)
-        is_sparse = 4 * tf.size(staying) <= 3 * tf.size(sentences.index)
-        return length, *tf.cond(is_sparse, lambda: _take(both, staying), lambda: both), past, best, stopped_score
+    def _propose(self, loop: _Loop, live: LiveHypotheses, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Returns each hypothesis's candidate ids, their log-probabilities, and which of them are void.
 
-    def _extend(
-        self,
-        position: tf.Tensor,
-        sentences: _Sentences,
-        old: _Hypotheses,
-        live: LiveHypotheses,
-        logits: tf.Tensor,
-        attention: tf.Tensor,
-        is_fixed: bool,
-    ) -> tuple[_Hypotheses, tf.Tensor]:
-        """The chosen extensions, and which hypothesis each one continues."""
-        guide, length, forced = sentences.guide, position + 1, None
-        if guide:
-            forced = tf.pad(guide.prefix[:, position:length], [[0, 0], [0, 1]], constant_values=ABSENT)[:, :1]
+        All three are [sentences, beam, candidates]. Within a prefix, its next token is the only valid candidate.
+        """
+        sentences = loop.sentences
+        guide = sentences.guide
+        length = loop.position + 1
+        forced = None
+        if guide:  # The padding gives ABSENT after the end of the longest prefix.
+            forced = tf.pad(guide.prefix[:, loop.position : length], [[0, 0], [0, 1]], constant_values=ABSENT)[:, :1]
         prediction = Prediction(logits, live, None if forced is None else forced == ABSENT)
-        prediction.bar(self.blank, ~old.shows_text & (length >= sentences.most))
-        may_end = old.shows_text & (length >= sentences.least)
-        ids, is_void = self.strategy.propose(prediction, may_end, old.state, guide, position)
-        width = tf.shape(ids)[2]
+        prediction.ban(self.blank, ~loop.beam.shows_text & (length >= sentences.max_length))
+        may_end = loop.beam.shows_text & (length >= sentences.min_length)
+        ids, is_void = self.strategy.propose(prediction, may_end, loop.beam.state, guide, loop.position)
         if forced is not None:
             is_forced = (forced != ABSENT)[:, :, None]
-            ids, is_void = (
-                tf.where(is_forced, forced[:, :, None], ids),
-                tf.where(is_forced, tf.range(width) > 0, is_void),
-            )
+            is_void = tf.where(is_forced, tf.range(tf.shape(ids)[2]) > 0, is_void)
+            ids = tf.where(is_forced, forced[:, :, None], ids)
+        return ids, prediction.log_probs(ids), is_void
 
-        log_probs = prediction.log_probs(ids)
-        totals = tf.where(is_void, NEVER, old.log_prob[:, :, None] + log_probs)
-        totals, ids, log_probs = (tf.reshape(x, [-1, self.strategy.beam * width]) for x in (totals, ids, log_probs))
-        chosen, state = self.strategy.select(totals, ids, old.state, guide)
+    def _extend(
+        self, loop: _Loop, live: LiveHypotheses, logits: tf.Tensor, attention: tf.Tensor, fixed_shapes: bool
+    ) -> tuple[_Beam, tf.Tensor]:
+        """Returns the beam of the chosen extensions, and the hypothesis that each one continues [sentences, beam].
+
+        `logits` are [live hypotheses, vocabulary], and `attention` is [sentences, beam, source length].
+        """
+        old = loop.beam
+        ids, log_probs, is_void = self._propose(loop, live, logits)
+        candidates = tf.shape(ids)[2]
+        totals = tf.where(is_void, IMPOSSIBLE, old.log_prob[:, :, None] + log_probs)
+        flat_shape = [-1, self.strategy.beam_size * candidates]
+        totals, ids, log_probs = (tf.reshape(x, flat_shape) for x in (totals, ids, log_probs))
+        chosen, state = self.strategy.select(totals, ids, old.state, loop.sentences.guide)
         totals, ids, log_probs = _take((totals, ids, log_probs), chosen, batch_dims=1)
-        parents = chosen // width
-        trail, shows_text, coverage, attention = _take(
-            (old.trail, old.shows_text, old.coverage, attention), parents, batch_dims=1
+        parents = chosen // candidates
+        history, shows_text, coverage, attention = _take(
+            (old.history, old.shows_text, old.coverage, attention), parents, batch_dims=1
         )
-        focus = tf.argmax(attention * sentences.is_word, 2, tf.int32)
+        focus = tf.argmax(attention * loop.sentences.is_word, 2, tf.int32)
         token = tf.stack([ids, focus, tf.bitcast(log_probs, tf.int32)], 2)[:, :, None]
-        if is_fixed:
-            trail = tf.where(tf.range(trail.shape[2])[:, None] == position, token, trail)
+        if fixed_shapes:
+            history = tf.where(tf.range(history.shape[2])[:, None] == loop.position, token, history)
         else:
-            trail = tf.concat([trail, token], 2)
-        last = tf.where(ids < prediction.size, ids, UNK)
-        new = _Hypotheses(
-            trail=trail,
-            last=last,
+            history = tf.concat([history, token], 2)
+        last_ids = tf.where(ids < logits.shape[1], ids, UNK)
+        new = _Beam(
+            history=history,
+            last_ids=last_ids,
             log_prob=totals,
-            shows_text=shows_text | tf.gather(~self.blank, last),
+            shows_text=shows_text | tf.gather(~self.blank, last_ids),
             coverage=coverage + attention if self.settings.attn_beta else (),
             state=state,
         )
-        return _like(new, old), parents
+        return _with_shapes_of(new, old), parents
 
-    def _score(self, new: _Hypotheses, sentences: _Sentences, length: tf.Tensor) -> tf.Tensor:
-        s, length = self.settings, tf.cast(length, tf.float32)
-        score = new.log_prob / (length if s.len_norm == "length" else 1 + length / 6) ** s.len_alpha
-        if s.attn_beta:
-            shortfall = tf.math.log(tf.clip_by_value(new.coverage, 1e-9, 1))
-            score += s.attn_beta * tf.reduce_sum(shortfall * sentences.is_real, 2)
-        return tf.where(new.log_prob > NEVER, score, NEVER)
+    def _score(self, beam: _Beam, sentences: _Sentences, length: tf.Tensor) -> tf.Tensor:
+        """Returns the scores [sentences, beam] by which finished translations are ranked.
+
+            score = log_prob / norm ** len_alpha + attn_beta * sum over the source of log(min(coverage, 1))
+
+        The norm is the length itself, or else 1 + length / 6.
+        """
+        settings = self.settings
+        length = tf.cast(length, tf.float32)
+        norm = length if settings.len_norm == "length" else 1 + length / 6
+        score = beam.log_prob / norm**settings.len_alpha
+        if settings.attn_beta:
+            log_coverage = tf.math.log(tf.clip_by_value(beam.coverage, _MIN_COVERAGE, 1))
+            score += settings.attn_beta * tf.reduce_sum(log_coverage * sentences.is_real, 2)
+        return tf.where(beam.log_prob > IMPOSSIBLE, score, IMPOSSIBLE)
 
 
-def _merge(best: _Best, new: _Hypotheses, scores: tf.Tensor, length: tf.Tensor) -> _Best:
-    """On a tie, the translation that was found first stays."""
-    trail = tf.pad(new.trail, [[0, 0], [0, 0], [0, tf.shape(best.trail)[2] - tf.shape(new.trail)[2]], [0, 0]])
-    rivals = _Best(trail, tf.fill(tf.shape(scores), length), new.log_prob, scores)
-    pool = _Best(*(tf.concat(pair, 1) for pair in zip(best, rivals)))
-    return _take(pool, tf.math.top_k(pool.score, best.score.shape[1]).indices, batch_dims=1)
+def _merge(n_best: _NBest, beam: _Beam, scores: tf.Tensor, length: tf.Tensor) -> _NBest:
+    """Returns the best of `n_best` and of the `beam`, by its `scores`. On a tie, the one found first stays."""
+    missing_positions = tf.shape(n_best.history)[2] - tf.shape(beam.history)[2]
+    history = tf.pad(beam.history, [[0, 0], [0, 0], [0, missing_positions], [0, 0]])
+    rivals = _NBest(history, tf.fill(tf.shape(scores), length), beam.log_prob, scores)
+    pool = _NBest(*(tf.concat(pair, 1) for pair in zip(n_best, rivals)))
+    return _take(pool, tf.math.top_k(pool.score, n_best.score.shape[1]).indices, batch_dims=1)
+
+
+def _without_finished_sentences(sentences: _Sentences, beam: _Beam, goes_on: tf.Tensor) -> tuple[_Sentences, _Beam]:
+    """Removes the sentences in which no hypothesis `goes_on` [sentences, beam], once they are a quarter of all.
+
+    Moving the sources' keys and values costs more than a few idle sentences do.
+    """
+    staying = tf.reshape(tf.where(tf.reduce_any(goes_on, 1)), [-1])
+    is_worth_it = 4 * tf.size(staying) <= 3 * tf.size(sentences.index)
+    return tf.cond(is_worth_it, lambda: _take((sentences, beam), staying), lambda: (sentences, beam))
 
 
 def _take(tensors: Any, index: tf.Tensor, batch_dims: int = 0) -> Any:
+    """Gathers the same `index` from each of a nest of tensors."""
     return tf.nest.map_structure(lambda x: tf.gather(x, index, batch_dims=batch_dims), tensors)
 
 
-def _like(tensors: Any, models: Any) -> Any:
-    """Restores the static shapes that a loop must keep."""
-    return tf.nest.map_structure(tf.ensure_shape, tensors, tf.nest.map_structure(lambda x: x.shape, models))
+def _with_shapes_of(tensors: Any, templates: Any) -> Any:
+    """Gives a nest of tensors the static shapes of `templates`, which a loop must keep."""
+    return tf.nest.map_structure(lambda x, template: tf.ensure_shape(x, template.shape), tensors, templates)
 
 
-def _free(tensors: Any, *axes: int) -> Any:
+def _shape_invariants(loop: _Loop) -> _Loop:
+    """Returns the shapes that hold at every step: the rows (axis 0) get fewer, and the lengths (axis 2) grow."""
+    return _Loop(
+        position=tf.TensorShape([]),
+        sentences=_shapes_without(loop.sentences, 0),
+        beam=_shapes_without(loop.beam, 0, 2),
+        past=_shapes_without(loop.past, 0, 2),
+        n_best=_shapes_without(loop.n_best, 0, 2),
+        stopped_score=tf.TensorShape([None]),
+    )
+
+
+def _shapes_without(tensors: Any, *axes: int) -> Any:
+    """Returns the static shapes of a nest of tensors, with the sizes of `axes` left unknown."""
+
     def shape(x: tf.Tensor) -> tf.TensorShape:
         return tf.TensorShape([None if axis in axes else size for axis, size in enumerate(x.shape)])
 
     return tf.nest.map_structure(shape, tensors)
 
 
-def _one_to_a_row(ids: tf.Tensor, lengths: tf.Tensor, is_fixed: bool, is_padded: bool = False) -> list[Side]:
-    """A side for each field. With fixed shapes the empty cells are tokens too, which nothing reads."""
+def _source_sides(
+    ids: tf.Tensor, lengths: tf.Tensor, fixed_shapes: bool = False, pads_to_buckets: bool = False
+) -> list[Side]:
+    """Lays `ids` [sentences, length, fields] out for the encoder: a side for each field, with a sentence in each row.
+
+    With fixed shapes the empty cells are tokens too, which nothing reads.
+    """
     width = tf.shape(ids)[1]
     is_real = tf.sequence_mask(lengths, width)
-    rows, cells = LiveHypotheses.all(is_real) if is_fixed else LiveHypotheses.of(is_real)
-    columns = [tf.pad(x, [[0, 1]]) for x in (cells % width, cells // width + 1, 0 * cells, cells)]
+    # Tokens map to the cells of their grid just as live hypotheses map to the places of their beam.
+    token_of_cell, cells = LiveHypotheses.all(is_real) if fixed_shapes else LiveHypotheses.of(is_real)
+    positions = cells % width
+    examples = cells // width + 1
+    dropout_keys = 0 * cells
+    # A side ends in one token for padding, at which the empty cells point.
+    columns = [tf.pad(x, [[0, 1]]) for x in (positions, examples, dropout_keys, cells)]
     tokens = tf.pad(tf.gather(tf.reshape(ids, [-1, ids.shape[2]]), cells), [[0, 1], [0, 0]])
-    if is_padded:  # The last token is the one for padding, so its copies are padding too.
+    if pads_to_buckets:  # The last token is the one for padding, so its copies are padding too.
         tokens, columns = _take((tokens, columns), pad_to_bucket(tf.range(tf.size(cells) + 1)))
-    grid = tf.where(is_real, rows, tf.size(cells))
+    grid = tf.where(is_real, token_of_cell, tf.size(cells))
     return [Side._make([field, *columns, grid]) for field in tf.unstack(tokens, axis=1)]

@@ -17,16 +17,18 @@ from ..hp import SamplingSettings
 from ..models.ensemble import Ensemble
 from ..models.transformer import Transformer
 from ..spec import TranslationSpec
-from .glossary import word_parts
+from .glossary import word_continuations
 from .jobs import Hypothesis, Job, batches_of, in_order
-from .search import BeamSearch
+from .search import BeamSearch, SearchResult
 from .strategies import ABSENT, BeamStrategy, GlossaryStrategy, Guide, SamplingStrategy
 
-_FEWEST = 16  # Sentences and source tokens in a compiled search.
-_BANK_ROOM = 8  # A search for terms has this many more hypotheses, as they are spread over banks.
+_MIN_COMPILED_SIZE = 16  # A compiled search is padded to at least this many sentences and source tokens.
+_EXTRA_BEAM_FOR_TERMS = 8  # A search for terms has this many more hypotheses, as they are spread over banks.
 
 
 class TensorFlowEngine:
+    """The default engine pads jobs into batches of ids, and runs a `BeamSearch` on each."""
+
     def __init__(
         self,
         model: Transformer | Ensemble,
@@ -36,75 +38,99 @@ class TensorFlowEngine:
         sampling: SamplingSettings | None = None,
         batch_size: int = BATCH_SIZE,
     ) -> None:
-        self.model, self.spec, self.hardware, self.ranks = model, spec, hardware, ranks
-        self.sampling, self.batch_size = sampling or SamplingSettings(), batch_size
-        self._beam = max(spec.hp.beam_size, self.sampling.n_best)
-        self._usual = self._search_with(
-            SamplingStrategy(self.sampling) if self.sampling.sample else BeamStrategy(self._beam)
-        )
+        self.model = model
+        self.spec = spec
+        self.hardware = hardware
+        self.ranks = ranks
+        self.sampling = sampling or SamplingSettings()
+        self.batch_size = batch_size
+        self._beam_size = max(spec.hp.beam_size, self.sampling.n_best)
+        strategy = SamplingStrategy(self.sampling) if self.sampling.sample else BeamStrategy(self._beam_size)
+        self._plain_search = self._build_search(strategy)
 
     @cached_property
-    def _with_terms(self) -> BeamSearch:
-        return self._search_with(GlossaryStrategy(self._beam + _BANK_ROOM, word_parts(self.spec.target)))
+    def _glossary_search(self) -> BeamSearch:
+        beam_size = self._beam_size + _EXTRA_BEAM_FOR_TERMS
+        return self._build_search(GlossaryStrategy(beam_size, word_continuations(self.spec.target)))
 
-    def _search_with(self, strategy: BeamStrategy) -> BeamSearch:
-        spec, precision = self.spec, self.hardware.precision
+    def _build_search(self, strategy: BeamStrategy) -> BeamSearch:
+        spec = self.spec
+        fields = 1 + len(spec.factors)
         return BeamSearch(
-            self.model, spec.hp, spec.target.blank, precision, strategy, self.sampling.n_best, 1 + len(spec.factors)
+            self.model, spec.hp, spec.target.blank, self.hardware.precision, strategy, self.sampling.n_best, fields
         )
 
     def search(self, jobs: Sequence[Job]) -> list[list[Hypothesis]]:
+        """Returns each job's translations, the best first. All ranks call it with the same jobs, and share the work."""
         # Sentences without terms go apart, so that a glossary does not change their translations.
-        groups = [np.flatnonzero([bool(job.terms) == has_terms for job in jobs]) for has_terms in (False, True)]
-        return in_order(groups, [self._search_alike([jobs[place] for place in group.tolist()]) for group in groups])
+        has_terms = np.array([bool(job.terms) for job in jobs], bool)
+        groups = [np.flatnonzero(~has_terms), np.flatnonzero(has_terms)]
+        return in_order(groups, [self._search_group([jobs[place] for place in group.tolist()]) for group in groups])
 
-    def _search_alike(self, jobs: list[Job]) -> list[list[Hypothesis]]:
+    def _search_group(self, jobs: list[Job]) -> list[list[Hypothesis]]:
+        """Searches jobs of which either all or none have terms."""
         if not jobs:
             return []
-        search = self._with_terms if jobs[0].terms else self._usual
+        search = self._glossary_search if jobs[0].terms else self._plain_search
         is_guided = self.sampling.sample or any(job.prefix or job.terms for job in jobs)
         is_compiled = self.hardware.compile == "step" and not is_guided
         traced = search.guided if is_guided else search.function
         function = search.compiled if is_compiled else traced.get_concrete_function()
 
-        def run(index: Array) -> list[list[Hypothesis]]:
-            batch = [jobs[place] for place in index]
-            fields = zip(*([job.source, *job.factors] for job in batch))
-            ids = np.stack([_padded(rows, EOS) for rows in fields], 2)
-            spans = np.array([(job.tag_length, len(job.source)) for job in batch])
+        def search_batch(places: Array) -> list[list[Hypothesis]]:
+            batch = [jobs[place] for place in places]
+            ids, spans = _source_arrays(batch)
             if is_compiled:
                 ids, spans = _in_few_shapes(ids, spans, self.batch_size)
             inputs = (ids, spans, _guide(batch)) if is_guided else (ids, spans)
-            found = function(*tf.nest.map_structure(lambda x: tf.constant(x.astype(np.int32)), inputs))
-            rows = [
-                Hypothesis(ids[:length], focus[:length], log_probs[:length], *rest)
-                for ids, focus, log_probs, length, *rest in zip(*(x.numpy().tolist() for x in found))
-            ]
-            count = search.n_best
-            return [
-                [row for row in rows[at : at + count] if row.ids] or rows[at : at + 1]
-                for at in range(0, len(batch) * count, count)
-            ]
+            result = function(*tf.nest.map_structure(lambda x: tf.constant(x.astype(np.int32)), inputs))
+            return _n_best_lists(result, len(batch), search.n_best)
 
-        batches = batches_of(jobs, self.batch_size, search.strategy.beam)
+        batches = batches_of(jobs, self.batch_size, search.strategy.beam_size)
         with memory_advice("the beam size or --batch-size"):
-            return in_order(batches, self.ranks.share(run, batches, self.hardware.lanes))
+            return in_order(batches, self.ranks.share(search_batch, batches, self.hardware.lanes))
+
+
+def _source_arrays(jobs: Sequence[Job]) -> tuple[Array, Array]:
+    """Returns the ids [sentences, length, fields] and the spans [sentences, 2] that a `BeamSearch` takes."""
+    fields = zip(*([job.source, *job.factors] for job in jobs))
+    ids = np.stack([_padded(rows, EOS) for rows in fields], 2)
+    spans = np.array([(job.tag_length, len(job.source)) for job in jobs])
+    return ids, spans
+
+
+def _n_best_lists(result: SearchResult, sentences: int, n_best: int) -> list[list[Hypothesis]]:
+    """Returns the translations of the first `sentences`, without the unfilled places, but at least one for each."""
+    rows = [
+        Hypothesis(ids[:length], focus[:length], token_log_probs[:length], log_prob, score, is_cut)
+        for ids, focus, token_log_probs, length, log_prob, score, is_cut in zip(*(x.numpy().tolist() for x in result))
+    ]
+    lists = (rows[start : start + n_best] for start in range(0, sentences * n_best, n_best))
+    return [[hypothesis for hypothesis in hypotheses if hypothesis.ids] or hypotheses[:1] for hypotheses in lists]
 
 
 def _in_few_shapes(ids: Array, spans: Array, batch_size: int) -> tuple[Array, Array]:
-    """Each new shape costs seconds of compiling. The last sentence is repeated, so that nothing runs longer."""
-    rows = min(batch_size, max(_FEWEST, power_of_two(len(ids)))) - len(ids)
-    columns = max(_FEWEST, power_of_two(ids.shape[1])) - ids.shape[1]
+    """Pads the sentences and the length to powers of two, because each new shape costs seconds of compiling.
+
+    The added rows repeat the last sentence, so that they make no search run longer.
+    """
+    rows = min(batch_size, max(_MIN_COMPILED_SIZE, power_of_two(len(ids)))) - len(ids)
+    columns = max(_MIN_COMPILED_SIZE, power_of_two(ids.shape[1])) - ids.shape[1]
     return np.pad(ids, ((0, rows), (0, columns), (0, 0)), "edge"), np.pad(spans, ((0, rows), (0, 0)), "edge")
 
 
 def _guide(jobs: Sequence[Job]) -> Guide:
-    most = max(len(job.terms) for job in jobs) or 1
-    terms = _padded([term for job in jobs for term in job.terms + [[]] * (most - len(job.terms))], ABSENT)
-    keys = scramble(np.array([job.key for job in jobs], np.uint64))
-    return Guide(keys, _padded([job.prefix for job in jobs], ABSENT), terms.reshape(len(jobs), most, -1))
+    """Returns the jobs' seeds, prefixes and terms as padded arrays."""
+    max_terms = max(len(job.terms) for job in jobs) or 1
+    terms = [job.terms[number] if number < len(job.terms) else [] for job in jobs for number in range(max_terms)]
+    return Guide(
+        seeds=scramble(np.array([job.seed for job in jobs], np.uint64)),
+        prefix=_padded([job.prefix for job in jobs], ABSENT),
+        terms=_padded(terms, ABSENT).reshape(len(jobs), max_terms, -1),
+    )
 
 
 def _padded(rows: Sequence[list[int]], filler: int) -> Array:
+    """Returns the rows as one array [rows, length], with at least one column."""
     width = max(map(len, rows)) or 1
     return np.array([row + [filler] * (width - len(row)) for row in rows], np.int32)
