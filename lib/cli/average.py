@@ -7,6 +7,7 @@ from .output import report
 
 
 def main(argv: list[str], ranks: Ranks) -> None:
+    """Runs `nmt average`."""
     settings = AverageSettings(**parse_flags(AverageSettings, argv, "average", __doc__))
     steps = ", ".join(map(str, average(settings)))
     report(f"{settings.output}: the mean of steps {steps}", settings.output)

@@ -13,6 +13,7 @@ from ..settings.training import HardwareSettings
 
 
 def main(argv: list[str], ranks: Ranks) -> int:
+    """Runs `nmt doctor`, and returns a failing exit status if MPI or Horovod is broken."""
     settings = HardwareSettings(**parse_flags(HardwareSettings, argv, "doctor", __doc__))
     machine = hardware.start(settings, ranks.local_rank, ranks.local_size)
     import tensorflow as tf
@@ -23,8 +24,8 @@ def main(argv: list[str], ranks: Ranks) -> int:
         "GPUs seen": str(len(tf.config.list_physical_devices("GPU"))),
         "training on": str(machine),
         "mpirun": shutil.which("mpirun") or "not on the PATH",
-        "MPI": _probe("mpi4py", _mpi),
-        "Horovod": _probe("horovod", _horovod),
+        "MPI": _probe("mpi4py", _describe_mpi),
+        "Horovod": _probe("horovod", _describe_horovod),
     }
     reports = ranks.allgather("\n".join(f"{name + ':':<13}{value}" for name, value in facts.items()))
     if ranks.is_master:
@@ -33,13 +34,14 @@ def main(argv: list[str], ranks: Ranks) -> int:
 
 
 def _probe(module: str, describe: Callable[[], str]) -> str:
+    """Returns what `describe` says of an optional `module`, or that the module is missing or broken."""
     try:
         return describe() if find_spec(module) else f"{module} is not installed"
     except Exception as error:
         return f"BROKEN: {' '.join(str(error).splitlines())}"
 
 
-def _mpi() -> str:
+def _describe_mpi() -> str:
     from mpi4py import MPI
 
     from ..distributed.reducers import loaded_mpi_libraries
@@ -48,7 +50,7 @@ def _mpi() -> str:
     return f"{name} {'.'.join(map(str, version))} ({', '.join(loaded_mpi_libraries())})"
 
 
-def _horovod() -> str:
+def _describe_horovod() -> str:
     from ..distributed.reducers import import_horovod
 
     hvd = import_horovod()

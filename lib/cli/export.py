@@ -7,6 +7,7 @@ from ..task.seq2seq.convert.settings import ExportSettings
 
 
 def main(argv: list[str], ranks: Ranks) -> None:
+    """Runs `nmt export`."""
     given = parse_flags(ExportSettings, argv, "export", __doc__)
     export(given)
     print(f"{given['output']} is ready")

@@ -7,6 +7,7 @@ from ..task.seq2seq.convert.settings import ImportSettings
 
 
 def main(argv: list[str], ranks: Ranks) -> None:
+    """Runs `nmt import`."""
     settings = ImportSettings(**parse_flags(ImportSettings, argv, "import", __doc__))
     import_model(settings)
     print(f"{settings.folder} is ready for nmt translate, and for nmt train --init-from")

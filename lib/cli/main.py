@@ -29,26 +29,34 @@ COMMANDS = {
 }
 _ON_ALL_RANKS = ("train", "translate", "score", "evaluate", "doctor")
 _RUNS_A_MODEL = ("train", "translate", "score", "evaluate")
-_GRACE_SECONDS = 3
+_NEEDS_NO_GPU = ("export", "import")
+_GRACE_SECONDS = 3  # A failing rank other than 0 waits at least this long before it reports.
 
 
 def main() -> NoReturn:
+    """Sets up the process for the `nmt` command, runs that, and exits with its status."""
     sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
     tf_runtime.silence_tensorflow()
-    if sys.argv[1:2] in (["export"], ["import"]):  # They need no GPU, and must not take one's memory from a run.
+    argv = sys.argv[1:]
+    if argv and argv[0] in _NEEDS_NO_GPU:  # These must not take a GPU's memory from a run.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    status = run(sys.argv[1:])
+    status = run(argv)
     gc.freeze()  # Or Python would walk through all of TensorFlow's objects on its way out.
     sys.exit(status)
 
 
 def run(argv: list[str]) -> int:
+    """Runs the subcommand that `argv` starts with, prints any error, and returns the exit status."""
     log_to_console(speaks=launch().rank == 0)
-    command, ranks = argv[0] if argv else "--help", Ranks()
-    if command in ("-h", "--help", "--version"):
-        listing = "".join(f"\n  {name:<11}{about}" for name, about in COMMANDS.items())
-        print(f"tickmt {__version__}" if command == "--version" else f"usage: nmt COMMAND [--help]\n{listing}")
+    command = argv[0] if argv else "--help"
+    if command == "--version":
+        print(f"tickmt {__version__}")
         return 0
+    if command in ("-h", "--help"):
+        listing = "".join(f"\n  {name:<11}{about}" for name, about in COMMANDS.items())
+        print(f"usage: nmt COMMAND [--help]\n{listing}")
+        return 0
+    ranks = Ranks()  # Until `connect` has returned, a failure ends only this process.
     try:
         if command not in COMMANDS:
             raise unknown("command", command, COMMANDS)
@@ -56,13 +64,7 @@ def run(argv: list[str]) -> int:
             for number in (signal.SIGTERM, signal.SIGUSR1):
                 signal.signal(number, signal.default_int_handler)
         ranks = connect()
-        module = importlib.import_module(f".{command}_" if command == "import" else f".{command}", __package__)
-        if ranks.size > 1 and command not in _ON_ALL_RANKS:
-            raise UsageError(f"nmt {command} runs as one process; start it without mpirun")
-        with process.keeping_freed_memory() if command in _RUNS_A_MODEL else nullcontext():
-            status = module.main(argv[1:], ranks) or 0
-        sys.stdout.flush()
-        return status
+        return _run_subcommand(command, argv[1:], ranks)
     except BrokenPipeError:
         discard(sys.stdout)
         return _end_all(ranks, EXIT_FAILED if command == "train" else 0)
@@ -74,20 +76,36 @@ def run(argv: list[str]) -> int:
         return _fail(ranks, traceback.format_exc(), EXIT_FAILED)
 
 
+def _run_subcommand(command: str, argv: list[str], ranks: Ranks) -> int:
+    """Calls `main` in the module of this package that is named after `command`, such as `translate.py`."""
+    module_name = "import_" if command == "import" else command  # A keyword cannot name a module.
+    module = importlib.import_module(f".{module_name}", __package__)
+    if ranks.size > 1 and command not in _ON_ALL_RANKS:
+        raise UsageError(f"nmt {command} runs as one process; start it without mpirun")
+    with process.keeping_freed_memory() if command in _RUNS_A_MODEL else nullcontext():
+        status = module.main(argv, ranks) or 0
+    sys.stdout.flush()
+    return status
+
+
 def _fail(ranks: Ranks, message: str, status: int, on_all_ranks: bool = False) -> int:
     """Prints the cause once. Higher ranks hold back, so where several fail, the lowest ends the job first."""
     rank, size = launch()
     if size > 1:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The launcher is about to send it.
-    if rank and not on_all_ranks:
+    if on_all_ranks:  # No rank is left waiting, so they can end in good order.
+        if rank == 0:
+            print(message, end="", file=sys.stderr, flush=True)
+        return status
+    if rank > 0:
         time.sleep(_GRACE_SECONDS * (1 + rank / size))
         message = f"rank {rank}: {message}"
-    if not (rank and on_all_ranks):
-        print(message, end="", file=sys.stderr, flush=True)
-    return status if on_all_ranks else _end_all(ranks, status)
+    print(message, end="", file=sys.stderr, flush=True)
+    return _end_all(ranks, status)
 
 
 def _end_all(ranks: Ranks, status: int) -> int:
+    """Ends any other ranks, which would wait for this one for ever, and returns `status`."""
     if ranks.size > 1:
         ranks.abort(status)
     return status

@@ -23,15 +23,18 @@ def report(summary: str, output: str) -> None:
 def stream(
     blocks: Iterator[T], process: Callable[[T, int], Iterable[str]], output: str, ranks: Ranks, total: int | None = None
 ) -> None:
-    """Rank 0 reads each block and writes the lines that all ranks make of it. A file appears only when whole.
+    """Writes the lines that `process` makes of each of the `blocks` to `output`, which appears only when whole.
 
-    `process` also gets the number of the block's first line.
+    Rank 0 reads and writes, and all ranks call `process` with each block and the number of its first line.
+    `total` is the number of lines, for the progress bar.
     """
     with ExitStack() as stack:
         is_piped = output == STANDARD_OUTPUT or not ranks.is_master
         file = sys.stdout.buffer if is_piped else stack.enter_context(atomic_write(output))
         bar = stack.enter_context(progress_bar(show=not file.isatty() and ranks.is_master))
-        task, count, started = bar.add_task("", total=total), 0, time.monotonic()
+        bar_task = bar.add_task("", total=total)
+        count = 0
+        started = time.monotonic()
         while (block := ranks.on_master(lambda: next(blocks, None))) is not None:
             lines = [f"{line}\n" for line in process(block, count + 1)]
             if ranks.is_master:
@@ -40,6 +43,5 @@ def stream(
                     file.flush()
             count += len(lines)
             done = f"{count:,} of {total:,}" if total else f"{count:,}"
-            bar.update(
-                task, completed=count, description=f"{done} lines, {count / (time.monotonic() - started):,.1f}/s"
-            )
+            lines_per_second = count / (time.monotonic() - started)
+            bar.update(bar_task, completed=count, description=f"{done} lines, {lines_per_second:,.1f}/s")

@@ -8,5 +8,6 @@ from ..task.corpora import prepare
 
 
 def main(argv: list[str], ranks: Ranks) -> None:
+    """Runs `nmt prepare`."""
     prepared = prepare(configure(parse_flags(Settings, argv, "prepare", __doc__)))
     print(f"{len(prepared.stream.examples)} examples are ready")

@@ -9,7 +9,9 @@ from ..task.training import train
 
 
 def main(argv: list[str], ranks: Ranks) -> int:
+    """Runs `nmt train`, and returns the exit status: 0 for a finished run, or else the one that asks to resume."""
     given = parse_flags(Settings, argv, "train", __doc__)
     if not (given.get("config") or given.get("end_of_params")):
         raise UsageError("without --config, the command must include --end-of-params, to show that it is whole")
-    return 0 if train(ranks.on_master(lambda: configure(given)), ranks).is_finished else EXIT_RESUMABLE
+    ending = train(ranks.on_master(lambda: configure(given)), ranks)
+    return 0 if ending.is_finished else EXIT_RESUMABLE

@@ -1,9 +1,11 @@
 """Translates text, one line out for each line in. Search settings default to the run's own."""
 
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
+from typing import NamedTuple
 
 from ..data.text import STANDARD_INPUT, check_readable, is_regular_file, read_blocks
 from ..distributed.ranks import Ranks
@@ -21,11 +23,19 @@ from .output import STANDARD_OUTPUT, stream
 _BATCHES_PER_BLOCK = 32  # Lines are sorted by length within a block.
 # JSON allows these raw, but many readers would end the line there.
 _LINE_ENDS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
-Block = tuple[list[str], list[str] | None]
+
+
+class _Block(NamedTuple):
+    """The source lines that are translated together, with their prefixes if --prefix is given."""
+
+    lines: list[str]
+    prefixes: list[str] | None
 
 
 @dataclass(frozen=True)
 class Flags(TranslatorSettings):
+    """`nmt translate` takes the settings of a `Translator`, and these flags for its files."""
+
     input: str = setting(STANDARD_INPUT, "The text; - is standard input.")
     output: str = setting(STANDARD_OUTPUT, "The file to write; - is standard output.")
     prefix: str = setting("", "A file with the start of each line's translation; a blank line leaves it free.")
@@ -33,20 +43,22 @@ class Flags(TranslatorSettings):
 
 
 def main(argv: list[str], ranks: Ranks) -> None:
+    """Runs `nmt translate`: checks the input, loads the model, and translates block by block."""
     given = parse_flags(Flags, argv, "translate", __doc__)
     flags = Flags(**given)
-    total = ranks.on_master(lambda: _check(flags))
+    line_count = ranks.on_master(lambda: _check_and_count(flags))
     translator = Translator(ranks=ranks, **schema.subset(TranslatorSettings, given))
 
-    def process(block: Block, first: int) -> Iterator[str]:
+    def translate_block(block: _Block, first_line: int) -> list[str]:
         if flags.jsonl or flags.n_best > 1:
-            return map(_as_json, block[0], translator.search(*block, first))
-        return iter(translator.translate(*block, first))
+            n_best_lists = translator.search(block.lines, block.prefixes, first_line)
+            return list(map(_as_json, block.lines, n_best_lists))
+        return translator.translate(block.lines, block.prefixes, first_line)
 
-    stream(_blocks(flags), process, flags.output, ranks, total)
+    stream(_blocks(flags), translate_block, flags.output, ranks, line_count)
 
 
-def _check(flags: Flags) -> int | None:
+def _check_and_count(flags: Flags) -> int | None:
     """Refuses what it can before the model is loaded. Returns the number of lines, unless they come from a pipe."""
     if flags.jsonl and flags.engine != "tensorflow":
         raise UsageError("the ctranslate2 engine gives only text; remove --jsonl or --engine")
@@ -59,25 +71,31 @@ def _check(flags: Flags) -> int | None:
     require(flags, "folder")
     task_of_folder(RunFolder(flags.folder)).check_translation_input(flags, flags.input)
     if all(map(is_regular_file, paths)):
-        return sum(len(lines) for lines, _ in _blocks(flags))
+        return sum(len(block.lines) for block in _blocks(flags))
     return None
 
 
-def _blocks(flags: Flags) -> Iterator[Block]:
-    """Source lines and their prefixes. Blank lines count here, also at the end of a file."""
-    size, count = _BATCHES_PER_BLOCK * flags.batch_size, 0
-    prefixes = chain.from_iterable(read_blocks(flags.prefix) if flags.prefix else ())
-    for block in read_blocks(flags.input):
-        parts = -(-len(block) // size)
-        for lines in (block[len(block) * part // parts : len(block) * (part + 1) // parts] for part in range(parts)):
-            starts = list(islice(prefixes, len(lines)))
-            if flags.prefix and len(starts) < len(lines):
-                raise UsageError(f"{flags.prefix} has only {count + len(starts)} lines; give one for each input line")
-            check_prefixes(starts, flags.prefix, count + 1)
+def _blocks(flags: Flags) -> Iterator[_Block]:
+    """Yields the source lines with their prefixes. Blank lines count here, also at the end of a file."""
+    all_prefixes = chain.from_iterable(read_blocks(flags.prefix) if flags.prefix else ())
+    count = 0
+    for lines_read in read_blocks(flags.input):
+        for lines in _split_evenly(lines_read, _BATCHES_PER_BLOCK * flags.batch_size):
+            prefixes = list(islice(all_prefixes, len(lines)))
+            if flags.prefix and len(prefixes) < len(lines):
+                raise UsageError(f"{flags.prefix} has only {count + len(prefixes)} lines; give one for each input line")
+            check_prefixes(prefixes, flags.prefix, count + 1)
             count += len(lines)
-            yield lines, starts or None
-    if any(prefixes):
+            yield _Block(lines, prefixes or None)
+    if any(all_prefixes):
         raise UsageError(f"{flags.prefix} has more lines than the input's {count}; give one for each input line")
+
+
+def _split_evenly(lines: list[str], max_size: int) -> Iterator[list[str]]:
+    """Yields `lines` as the fewest runs of at most `max_size`, which are as equal in size as they can be."""
+    runs = math.ceil(len(lines) / max_size)
+    for run in range(runs):
+        yield lines[len(lines) * run // runs : len(lines) * (run + 1) // runs]
 
 
 def _as_json(source: str, translations: list[Translation]) -> str:

@@ -1,0 +1,1 @@
+"""The language model: its windows of text, its network and its scores."""

@@ -1,4 +1,4 @@
-"""A trained language model, ready for use."""
+"""`LanguageModel` opens a trained language model for `nmt score`, `nmt evaluate` and Python."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -31,29 +31,36 @@ class LanguageModel:
 
     def __init__(self, folder: str | Path, *, ranks: Ranks | None = None, **options: Any) -> None:
         given = schema.check(LanguageModelSettings, options | {"folder": folder})
-        settings, ranks = LanguageModelSettings(**given), ranks or Ranks()
-        trained = ranks.on_master(lambda: load_weights(settings, LanguageModelSpec, {}))
-        hp = trained.spec.hp
-        if given.keys() & {"window", "stride"}:
+        settings = LanguageModelSettings(**given)
+        ranks = ranks or Ranks()
+        loaded = ranks.on_master(lambda: load_weights(settings, LanguageModelSpec, {}))
+        hp = loaded.spec.hp
+        if "window" in given or "stride" in given:
             hp = replace(hp, window=given.get("window", hp.window), stride=settings.stride)
         machine = hardware.start(settings, ranks.local_rank, ranks.local_size)
         from .model import CausalTransformer
 
-        network = trained.put_into(CausalTransformer.build(trained.spec))
-        self._voc = trained.spec.voc
+        network = loaded.put_into(CausalTransformer.build(loaded.spec))
+        self._voc = loaded.spec.voc
         self._scorer = WindowScorer(network, machine, ranks, settings.batch_len, hp.window_and_stride)
 
     def score(self, lines: Iterable[str]) -> list[tuple[float, float]]:
-        """Each line's natural-log probability with EOS: the sum, and the mean over its tokens."""
+        """Returns each line's natural-log probability with EOS: the sum, and the mean over its tokens."""
         text = self._voc.encode(tidy_lines(lines))
-        sums = np.add.reduceat(self._scorer.tokens(text, with_places=False)[0], text.bounds[:-1])
+        (log_probs,) = self._scorer.tokens(text, with_ranks=False)
+        sums = np.add.reduceat(log_probs, text.bounds[:-1])
         return list(zip(sums.tolist(), (sums / text.lengths).tolist()))
 
     def evaluate(
         self, lines: Iterable[str], classes: Iterable[str] | None = None, name: str = "the classes"
     ) -> dict[str, float]:
-        """Perplexity, accuracies and mean reciprocal rank; also for each class, given a line of them for each line."""
-        text, labels = self._voc.encode(tidy_lines(lines)), None if classes is None else tidy_lines(classes)
+        """Returns the perplexity, the accuracies and the mean reciprocal rank.
+
+        `classes` has a line for each of the `lines`, with a label for each word. Each label then gets scores of its
+        own too. Errors call the classes `name`.
+        """
+        text = self._voc.encode(tidy_lines(lines))
+        labels = None if classes is None else tidy_lines(classes)
         if not len(text):
             raise UsageError("there is nothing to evaluate")
         if labels is not None and len(labels) != len(text):

@@ -1,0 +1,1 @@
+"""The Transformer and the pointer-generator: their training, decoding, import and export."""

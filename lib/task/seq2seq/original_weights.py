@@ -1,4 +1,4 @@
-"""The weights of the TensorFlow 1 original, under our names."""
+"""Converts the weights that the TensorFlow 1 original saved to our names and shapes."""
 
 import re
 
@@ -7,6 +7,7 @@ import numpy as np
 from ...train.checkpoints import Arrays
 from .hp import TranslationHp
 
+# Applied in this order, these substitutions turn a weight's name in the original into ours.
 _RENAMES = (
     (r"^mod/|:0$", ""),
     (r"^emb_inp/mat", "encoder/embedding/table"),
@@ -28,21 +29,26 @@ _RENAMES = (
 
 
 def is_original(arrays: Arrays) -> bool:
+    """Returns whether the original saved these weights, as TensorFlow 1 ended a variable's name in ":0"."""
     return any(name.endswith(":0") for name in arrays)
 
 
 def convert(arrays: Arrays, hp: TranslationHp) -> Arrays:
-    """A name that has no counterpart passes through, to be reported as a misfit."""
+    """Returns the weights under our names. One that has no counterpart passes through, to be reported as a misfit."""
     weights: Arrays = {}
     for name, array in arrays.items():
         for pattern, replacement in _RENAMES:
             name = re.sub(pattern, replacement, name)
-        if "/mem_conv/" in name:
-            parts = ("query", "key", "value") if "/self/" in name else ("key", "value")
-            pieces = np.split(array, hp.key_size * np.arange(1, len(parts)), axis=-1)
-            weights |= {name.replace("mem_conv", part): piece for part, piece in zip(parts, pieces)}
+        if "/mem_conv/" in name:  # The original fused an attention's projections of one input into one weight.
+            projections = ("query", "key", "value") if "/self/" in name else ("key", "value")
+            slices = np.split(array, hp.key_size * np.arange(1, len(projections)), axis=-1)
+            weights |= {name.replace("mem_conv", projection): x for projection, x in zip(projections, slices)}
         elif name == "encoder/embedding/table" and hp.share_emb:
             weights["embedding/table"] = array
+        elif name == "output/table":  # Ours is [vocabulary, width], like an embedding table.
+            weights[name] = array.T
+        elif name.endswith("bias"):
+            weights[name] = array.ravel()
         else:
-            weights[name] = array.T if name == "output/table" else array.ravel() if name.endswith("bias") else array
+            weights[name] = array
     return {name: np.ascontiguousarray(array, np.float32) for name, array in weights.items()}

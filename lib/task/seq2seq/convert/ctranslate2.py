@@ -14,8 +14,9 @@ from .settings import Exporter, ExportSettings
 def _check(settings: ExportSettings, given: Collection[str]) -> None:
     if settings.precision not in ("auto", "float32"):
         raise UsageError("CTranslate2 takes its precision when it loads the model; remove --precision")
-    if idle := [name for name in TranslationSpec.INFERENCE_HP if name in given]:
-        raise UsageError(f"a CTranslate2 model holds no search settings; remove --{schema.dashed(idle[0])}")
+    for name in TranslationSpec.INFERENCE_HP:
+        if name in given:
+            raise UsageError(f"a CTranslate2 model holds no search settings; remove --{schema.dashed(name)}")
 
 
 def _write(loaded: LoadedWeights[TranslationSpec], folder: Path, settings: ExportSettings) -> None:

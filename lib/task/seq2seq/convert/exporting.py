@@ -37,6 +37,7 @@ def export(flags: Mapping[str, Any]) -> None:
 
 
 def _write_tokenizer_files(spec: TranslationSpec, folder: Path) -> None:
+    """Writes each vocabulary's tokens as ROLE.json, and any SentencePiece model as ROLE.spm."""
     names = dict(zip(spec.ROLES, token_names(spec)))
     for role, voc in spec.vocs.items():
         table = {"type": voc.kind, "joiner": voc.joiner, "tokens": names.get(role, voc.tokens)}

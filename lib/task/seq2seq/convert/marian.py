@@ -1,4 +1,4 @@
-"""OPUS-MT and other models of the `MarianMTModel` class in Hugging Face's transformers, under our names."""
+"""Imports OPUS-MT and other models of the `MarianMTModel` class in Hugging Face's transformers."""
 
 import json
 import re
@@ -18,11 +18,12 @@ from ..spec import TranslationSpec
 from .settings import Importer, ImportSettings
 from .tensor_files import read_tensors
 
-# What `train --init-from` inherits: a trained model needs a far lower rate than a new one.
+# `nmt train --init-from` inherits these settings. A trained model needs a far lower rate than a new one.
 _FINE_TUNING = {"learning_rate": 5e-5, "batch_maker": "packed", "batch_len": 2000, "patience": 5}
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _MAX_FILE_BYTES = 64 << 20
 _ACTIVATIONS = {"swish": "swish", "silu": "swish", "relu": "conv_relu", "gelu": "gelu"}
+# Applied in this order, these substitutions turn a weight's name in transformers into ours.
 _RENAMES = (
     (r"^model\.(\w+)\.layers\.(\d+)\.", r"\1/\2/"),
     (r"final_layer_norm\.", "ffn/norm/"),
@@ -75,6 +76,7 @@ def _read(settings: ImportSettings) -> tuple[TranslationSpec, Arrays]:
 
 
 def _download(name: str) -> Path:
+    """Fetches a model's files from the Hugging Face Hub, and returns their folder in its cache."""
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
         raise UsageError(f"{name} is neither a folder nor a name such as Helsinki-NLP/opus-mt-en-de")
     if not find_spec("huggingface_hub"):
@@ -93,6 +95,7 @@ def _download(name: str) -> Path:
 
 
 def _read_json(path: Path, is_needed: bool = True) -> dict[str, Any]:
+    """Returns the JSON object in `path`, or an empty one for a missing file that is not needed."""
     try:
         values = json.loads(read_small(path, _MAX_FILE_BYTES)) if is_needed or path.exists() else {}
     except (ValueError, RecursionError):
@@ -103,13 +106,17 @@ def _read_json(path: Path, is_needed: bool = True) -> dict[str, Any]:
 
 
 def _read_vocs(folder: Path, config: dict[str, Any]) -> list[MarianVoc]:
-    tokenizer, vocs = _read_json(folder / "tokenizer_config.json", is_needed=False), []
+    """Returns the source and the target vocabulary. Marian has no BOS, so its start token takes that place."""
+    tokenizer = _read_json(folder / "tokenizer_config.json", is_needed=False)
+    vocs = []
     files = ("vocab.json", "target_vocab.json" if tokenizer.get("separate_vocabs") else "vocab.json")
     for side, file in zip(("source", "target"), files):
         ids = _read_json(folder / file)
         start = config["decoder_start_token_id"] if side == "target" else ids["<pad>"]
         specials = [start, ids["</s>"], ids["<unk>"]]
-        if sorted(ids.values()) != list(range(len(ids))) or len(set(specials) & set(ids.values())) < len(specials):
+        is_numbered_from_zero = sorted(ids.values()) == list(range(len(ids)))
+        has_distinct_specials = len(set(specials) & set(ids.values())) == len(specials)
+        if not (is_numbered_from_zero and has_distinct_specials):
             raise UsageError(f"{folder / file} must number its tokens from 0, with a start token of its own")
         words = [token for token in sorted(ids, key=ids.__getitem__) if ids[token] not in specials]
         vocs.append(MarianVoc(read_small(folder / f"{side}.spm", _MAX_FILE_BYTES), words, specials))
@@ -142,7 +149,7 @@ def _pop_tables(arrays: Arrays, config: dict[str, Any]) -> list[Any]:
     stored = {name: arrays.pop(name) for name in (_SHARED_TABLE, *_TABLES) if name in arrays}
     encoder, decoder, head = _TABLES
     is_shared = config.get("share_encoder_decoder_embeddings", True)
-    # For each table, the names under which it may be stored, the preferred one first.
+    # Each table gets a list of the names under which it may be stored, the preferred one first.
     if is_shared:
         choices = [[_SHARED_TABLE, *_TABLES]] * 3
     else:
@@ -160,18 +167,26 @@ def _pop_tables(arrays: Arrays, config: dict[str, Any]) -> list[Any]:
 
 
 def _convert(arrays: Arrays, config: dict[str, Any], source: MarianVoc, target: MarianVoc) -> Arrays:
-    """A name that has no counterpart passes through, to be reported as a misfit."""
-    inputs, outputs, head = _pop_tables(arrays, config)
+    """Returns the weights under our names, with our order of tokens and with kernels as [inputs, outputs].
+
+    A name that has no counterpart passes through, to be reported as a misfit.
+    """
+    encoder_table, decoder_table, output_table = _pop_tables(arrays, config)
 
     def renumbered(array: Any, voc: MarianVoc) -> Any:
         if len(array) != len(voc):
             raise UsageError(f"the weights are for {len(array)} tokens, but the vocabulary has {len(voc)}")
         return array[voc.original_ids]
 
-    inputs, outputs, head = renumbered(inputs, source), renumbered(outputs, target), renumbered(head, target)
-    weights = {"encoder/embedding/table": inputs, "decoder/embedding/table": outputs}
-    weights = {"embedding/table": inputs} if np.array_equal(inputs, outputs) else weights
-    weights |= {} if np.array_equal(head, outputs) else {"output/table": head}
+    encoder_table = renumbered(encoder_table, source)
+    decoder_table = renumbered(decoder_table, target)
+    output_table = renumbered(output_table, target)
+    if np.array_equal(encoder_table, decoder_table):
+        weights = {"embedding/table": encoder_table}
+    else:
+        weights = {"encoder/embedding/table": encoder_table, "decoder/embedding/table": decoder_table}
+    if not np.array_equal(output_table, decoder_table):
+        weights["output/table"] = output_table
     weights["output/bias"] = renumbered(arrays.pop("final_logits_bias", np.zeros(len(target))).ravel(), target)
     for name, array in arrays.items():
         if "embed_positions" not in name:  # They are the fixed sinusoids.
@@ -182,6 +197,7 @@ def _convert(arrays: Arrays, config: dict[str, Any], source: MarianVoc, target: 
 
 
 def _hp(config: dict[str, Any], generation: dict[str, Any], weights: Arrays) -> dict[str, Any]:
+    """Returns the hyperparameters with which our Transformer computes what the Marian model does."""
     for size in ("attention_heads", "ffn_dim"):
         if config[f"encoder_{size}"] != config[f"decoder_{size}"]:
             raise UsageError(f"the model's encoder_{size} and decoder_{size} differ, which is not supported")

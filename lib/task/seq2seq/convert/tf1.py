@@ -15,6 +15,7 @@ def _check(settings: ImportSettings) -> None:
 
 
 def _read(settings: ImportSettings) -> tuple[TranslationSpec, Arrays]:
+    """Builds the spec from the flags, because the original's file holds only weights, and reads those."""
     vocs = {"source": load_voc(settings.ivoc), "target": load_voc(settings.ovoc)}
     spec = TranslationSpec.create(settings.model, settings.hp, vocs, typical_length=settings.typical_length)
     if spec.kind != "transformer":
