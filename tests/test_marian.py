@@ -271,12 +271,6 @@ def test_safetensors_files_are_read_without_torch(dtype, tmp_path, monkeypatch):
         np.testing.assert_array_equal(arrays[name], x.float().numpy(), strict=True)
 
 
-def test_a_missing_safetensors_package_names_the_extra(opus, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "safetensors", None)
-    with pytest.raises(UsageError, match=r"safetensors package is not installed.*tickmt\[marian\]"):
-        tickmt.import_model(tmp_path / "run", "marian", weights=opus[0])
-
-
 def test_a_torch_file_imports_as_the_safetensors_file_does(opus, tmp_path):
     source = shutil.copytree(opus[0], tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors"))
     torch.save(opus[3].state_dict(), source / "pytorch_model.bin", _use_new_zipfile_serialization=False)

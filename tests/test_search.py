@@ -51,7 +51,7 @@ def test_a_wide_beam_equals_exhaustive_search(norm, alpha, kind, form):
 def test_the_searchs_kernels_equal_the_plain_formulas(size):
     x = np.random.default_rng(0).normal(-9, 3, (7, size)).astype(np.float32)
     x[0, -3:] = 20, 21, 22
-    assert np.array_equal(kernels.largest(tf.constant(x), 5), np.argsort(-x)[:, :5])
+    assert np.array_equal(kernels.top_k_indices(tf.constant(x), 5), np.argsort(-x)[:, :5])
     for shift in (0, 200, -200):
         expected = np.logaddexp.reduce(x.astype(np.float64) + shift, 1, keepdims=True)
         assert kernels.log_sum_exp(tf.constant(x + shift)).numpy() == pytest.approx(expected, abs=1e-4)

@@ -174,7 +174,7 @@ def swiglu(gate: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
     return gate * tf.sigmoid(gate) * value
 
 
-def largest(x: tf.Tensor, count: int) -> tf.Tensor:
+def top_k_indices(x: tf.Tensor, count: int) -> tf.Tensor:
     """Returns `top_k(x, count).indices` [rows, count] for `x` [rows, size], several times faster for a large size.
 
     The largest values lie in the `count` blocks with the largest maxima, and maxima are far cheaper than top_k's heap.

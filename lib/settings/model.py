@@ -75,7 +75,7 @@ class Regularisation:
     emb_dropout: float | None = setting(
         None, "Dropout on embeddings, if not res_dropout (0 without rescale_emb).", below=1
     )
-    attn_dropout: float = setting(0.0, "Dropout on the attention's shares.", below=1)
+    attn_dropout: float = setting(0.0, "Dropout on the attention's probabilities.", below=1)
     attn_value_dropout: float = setting(0.0, "Dropout on the attention's values.", below=1)
     relu_dropout: float = setting(0.0, "Dropout inside the feed-forward layers.", below=1)
     label_smoothing: float = setting(0.0, "Probability shared between the wrong tokens.", below=1)

@@ -41,14 +41,14 @@ class Scorer:
         self.batch_len = batch_len
         self._traced = cache(self._trace)
 
-    def tokens(self, examples: Batch, with_places: bool = True) -> Array:
+    def tokens(self, examples: Batch, with_ranks: bool = True) -> Array:
         """Returns [2, target tokens]: each token's log-probability, and its place among the model's predictions.
 
         A place counts the tokens that the model preferred, so 0 is best. Without places, there is only the first row.
         """
         batch_indices = by_size(examples.sizes, self.batch_len)
         target = examples.sides[-1]
-        score_sides = self._traced(len(examples.sides), with_places)
+        score_sides = self._traced(len(examples.sides), with_ranks)
 
         def score_batch(indices: Array) -> Array:
             batch = examples.take(indices)
@@ -56,7 +56,7 @@ class Scorer:
             real_tokens = len(batch.sides[-1].ids)
             return scores.numpy()[:, :real_tokens]
 
-        scores = np.zeros((2 if with_places else 1, len(target.ids)))
+        scores = np.zeros((2 if with_ranks else 1, len(target.ids)))
         with memory_advice("--dev-batch-len in training, or else --batch-size"):
             all_batch_scores = self.ranks.share(score_batch, batch_indices, self.hardware.lanes)
             for indices, batch_scores in zip(batch_indices, all_batch_scores):
@@ -65,7 +65,7 @@ class Scorer:
 
     def log_probs(self, examples: Batch) -> Array:
         """Returns the log-probability [examples] of each whole target."""
-        token_log_probs = self.tokens(examples, with_places=False)[0]
+        token_log_probs = self.tokens(examples, with_ranks=False)[0]
         return np.add.reduceat(token_log_probs, examples.sides[-1].bounds[:-1])
 
     def summary(self, examples: Batch) -> dict[str, float]:
@@ -76,15 +76,15 @@ class Scorer:
         is_sentence_right = np.logical_and.reduceat(is_token_right, target.bounds[:-1])
         return token_scores(target.ids, log_probs, places) | {"sentence_accuracy": float(is_sentence_right.mean())}
 
-    def _trace(self, side_count: int, with_places: bool) -> Any:
-        function = tf.function(partial(self._scores, with_places), autograph=False)
+    def _trace(self, side_count: int, with_ranks: bool) -> Any:
+        function = tf.function(partial(self._scores, with_ranks), autograph=False)
         return function.get_concrete_function((SIDE_SPEC,) * side_count)
 
-    def _scores(self, with_places: bool, sides: tuple[Side, ...]) -> tf.Tensor:
+    def _scores(self, with_ranks: bool, sides: tuple[Side, ...]) -> tf.Tensor:
         """Computes the rows of `tokens` for one batch, including its padding."""
         logits = self.model.logits(sides, Mode(self.model.weights.values(), self.hardware.precision))
         label_logits = tf.gather(logits, tf.maximum(sides[-1].ids, 0), batch_dims=1)
         rows = [label_logits - kernels.log_sum_exp(logits)[:, 0]]
-        if with_places:
+        if with_ranks:
             rows.append(tf.reduce_sum(tf.cast(logits > label_logits[:, None], tf.float32), 1))
         return tf.stack(rows)

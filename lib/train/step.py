@@ -90,7 +90,7 @@ class Step:
         return self._compiled_gradients(tf.nest.map_structure(tf.constant, sides))
 
     @contextmanager
-    def using(self, values: dict[str, Any] | None = None) -> Iterator[None]:
+    def using_weights(self, values: dict[str, Any] | None = None) -> Iterator[None]:
         """Lends the model other weights within a `with` block: `values`, or else the moving average if there is one."""
         values = values or self.average
         if not values:

@@ -53,7 +53,7 @@ class DevTicker(Ticker):
         if run.clock.step and (self.is_slow or self.last_step <= 0):
             run.notify("before_slow_work")
         self.last_step = run.clock.step
-        with run.step.using():
+        with run.step.using_weights():
             scores = _measure(run, self.measure, self.sets)
             if any(map(math.isnan, scores.values())):
                 raise diverged(f"the dev scores of step {self.last_step} are not finite")
@@ -81,7 +81,7 @@ class FinalTest(Ticker):
         """Logs each measure of the test set."""
         if not run.is_finished:
             return
-        with run.step.using(run.ranks.on_master(lambda: read_arrays(run.folder.checkpoints.find())[0])):
+        with run.step.using_weights(run.ranks.on_master(lambda: read_arrays(run.folder.checkpoints.find())[0])):
             for measure in self.measures:
                 scores = _measure(run, measure, self.sets)
                 run.log(scores)

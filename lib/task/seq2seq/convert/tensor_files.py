@@ -3,14 +3,14 @@
 import pickle
 import zipfile
 from collections import OrderedDict
-from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
+import safetensors
 
 from ....data.ragged import Array
-from ....errors import UsageError, missing_extra
+from ....errors import UsageError
 from ....files import open_input
 from ....train.checkpoints import Arrays
 
@@ -22,8 +22,6 @@ _TORCH_TYPES = {"FloatStorage": "<f4", "HalfStorage": "<f2", "BFloat16Storage": 
 def read_tensors(path: Path) -> Arrays:
     """Returns float32 arrays by name, from a .safetensors file or from either layout of `torch.save`."""
     is_safetensors = path.suffix == ".safetensors"
-    if is_safetensors and not find_spec("safetensors"):
-        raise missing_extra("The safetensors package", "marian")
     with open_input(path) as file:
         try:
             arrays = _read_safetensors(file) if is_safetensors else _read_torch(file)
@@ -40,9 +38,7 @@ def _as_float32(array: Array) -> Array:
 
 def _read_safetensors(file: IO[bytes]) -> Arrays:
     """Takes each tensor's raw bytes from the package, because its NumPy loader refuses bfloat16."""
-    from safetensors import deserialize
-
-    tensors = dict(deserialize(file.read()))  # type: ignore[no-untyped-call, unused-ignore]
+    tensors = dict(safetensors.deserialize(file.read()))
     arrays = {}
     for name in sorted(tensors):  # The package's own order changes from run to run.
         tensor = tensors[name]

@@ -54,7 +54,7 @@ class Prediction:
 
     def likeliest(self, count: int) -> tf.Tensor:
         """Returns the likeliest ids [sentences, beam, count], or all ids if the vocabulary has fewer."""
-        return tf.gather(kernels.largest(self.logits, min(count, self.voc_size)), self.live.rows)
+        return tf.gather(kernels.top_k_indices(self.logits, min(count, self.voc_size)), self.live.rows)
 
     def log_probs(self, ids: tf.Tensor) -> tf.Tensor:
         """Returns the log-probabilities of `ids` [sentences, beam, candidates], in the same shape."""
