@@ -190,7 +190,7 @@ def test_the_grid_holds_every_token_once_and_sentences_in_one_row(shapes, length
 @pytest.mark.parametrize("maker", ["adaptive_windowed", "packed"])
 def test_hundreds_of_lengths_make_few_shapes(maker):
     batches = list(epoch_of(stream_of(random_lengths(6000, 250), batch_maker=maker).batches(Position())))
-    whole = {tuple(array.shape for side in lay_out(batch, FewShapes(5000)) for array in side) for batch in batches}
+    whole = {tuple((x.ids.shape, x.grid.shape) for x in lay_out(batch, FewShapes(5000))) for batch in batches}
     token_counts = {len(side.ids) for batch in batches for side in lay_out(batch, TightShapes())}
     assert len(whole) <= 6
     assert len(token_counts) <= 20

@@ -170,22 +170,22 @@ def _choices(steps: list[int]) -> str:
     return f"give --resume-from one of {', '.join(map(str, steps[-12:]))}"
 
 
-def _refuse_other_data(s: Settings, plan: Plan, earlier: History, snapshot: Snapshot, folder: RunFolder) -> None:
+def _refuse_other_data(settings: Settings, plan: Plan, earlier: History, snapshot: Snapshot, folder: RunFolder) -> None:
     before = earlier.settings
-    if snapshot.progress["corpus"] != plan.corpus and not s.no_skip:
-        files = " and ".join(corpus.src for corpus in s.corpus_options.values())
+    if snapshot.progress["corpus"] != plan.corpus and not settings.no_skip:
+        files = " and ".join(corpus.src for corpus in settings.corpus_options.values())
         raise UsageError(
             f"the corpus {files} ({plan.corpus}) is not the one that {folder.path} began with "
             f"({snapshot.progress['corpus']}); add --no-skip to go on with it"
         )
-    if before.get("seed", s.seed) != s.seed and s.resume_from is None:
+    if before.get("seed", settings.seed) != settings.seed and settings.resume_from is None:
         raise UsageError(
             f"{folder.path} has --seed {before['seed']}, which made its first weights; restore that, or use a new "
             f"folder, or give --resume-from {snapshot.progress['step']} to go on with another order of the data"
         )
-    if not s.dev_src and before.get("dev files"):
+    if not settings.dev_src and before.get("dev files"):
         raise UsageError(f"{folder.path} has a dev set, which picks its best weights; give its --dev-src again")
-    if not s.dev_src and before.get("dev_split", s.dev_split) != s.dev_split:
+    if not settings.dev_src and before.get("dev_split", settings.dev_split) != settings.dev_split:
         raise UsageError(
             f"{folder.path} has trained on all pairs but those of --dev-split {before['dev_split']}; "
             "restore that, or give --dev-src"
