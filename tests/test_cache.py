@@ -4,6 +4,7 @@ import json
 import resource
 import sys
 
+import pytest
 from helpers import NMT, as_flags, read_lines, run, write_lines
 
 from tickmt.data.cache import TextCorpus, open_corpus
@@ -39,6 +40,7 @@ def test_more_corpora_than_a_process_may_have_open_files(toy, tmp_path):
     assert result.stdout == "400 examples are ready\n", result.stderr
 
 
+@pytest.mark.slow
 def test_a_large_corpus_trains_inside_a_pool(toy, tmp_path):
     """Its workers may have no children, and a corpus of several blocks is usually encoded by some."""
     files = {

@@ -53,6 +53,7 @@ def test_shares_follow_the_weights_and_each_corpus_is_used_evenly(maker):
     assert np.array_equal(next(stream.batches(position))[0].keys, expected.keys)
 
 
+@pytest.mark.slow
 def test_a_tag_picks_the_target_language(nmt, toy, tmp_path):
     folder, settings = tmp_path / "run", corpora(toy, tmp_path) | LEARNS | {"translate_dev": True}
     dev = {"dev_src": [toy.dev_src] * 2, "dev_dst": [toy.dev_dst, toy.dev_src]}
@@ -89,6 +90,7 @@ def test_a_bar_can_have_factors():
     assert fields_of("||||PUNCT|||x") == ["|", "PUNCT", "x"]
 
 
+@pytest.mark.slow
 def test_fine_tuning_carries_rows_over_by_token(toy, trained, tmp_path):
     texts = [write_lines(tmp_path / path.name, ["nine nine"] * 500 + read_lines(path)) for path in (toy.dst, toy.src)]
     tickmt.mkvoc(tmp_path / "voc", text=texts, n_words=100)

@@ -25,6 +25,7 @@ def best_step(folder):
     return read_label(folder / "checkpoint/model-best.npz")["step"]
 
 
+@pytest.mark.slow
 def test_a_script_without_spaces_is_scored_by_its_characters(nmt, toy, tmp_path):
     train, dev = (
         write_lines(tmp_path / name, ["".join(map(JAPANESE.get, line.split())) for line in read_lines(source)])
@@ -62,6 +63,7 @@ def test_the_references_choose_the_tokenizer_and_the_metric(reference, tokenizer
     assert Scoring.suiting([reference] * 3) == Scoring(tokenizer, metric)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("best_metric", "tag"), [("", "Dev/chrF"), ("BLEU", "Dev/BLEU")])
 def test_lines_too_short_for_bleu_do_not_keep_the_first_weights(toy, tmp_path, best_metric, tag):
     """BLEU is 0 throughout. Where the user insists on it, the loss breaks the ties."""
@@ -75,6 +77,7 @@ def test_lines_too_short_for_bleu_do_not_keep_the_first_weights(toy, tmp_path, b
     assert prepare(configure(toy.settings("", **settings, best_metric=best_metric))).plan.best_metric.tag == tag
 
 
+@pytest.mark.slow
 def test_blank_references_are_left_out_and_counted(nmt, toy, trained, tmp_path):
     sources, references = read_lines(toy.dev_src), read_lines(toy.dev_dst)
     gappy = write_lines(tmp_path / "gappy", [line if number % 2 else "" for number, line in enumerate(references)])
@@ -90,6 +93,7 @@ def test_blank_references_are_left_out_and_counted(nmt, toy, trained, tmp_path):
     assert "10 of the 20 pairs" in log
 
 
+@pytest.mark.slow
 def test_several_references_are_scored_as_sacrebleu_scores_them(nmt, toy, trained, tmp_path):
     sources, references = read_lines(toy.dev_src), read_lines(toy.dev_dst)
     others = [[line.replace(word, "null") for line in references] for word in ("eins", "zwei")]
@@ -133,6 +137,7 @@ def spelling(toy, tmp_path_factory):
     return folder / "run"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["tensorflow", "ctranslate2"])
 def test_targets_far_longer_or_shorter_than_their_sources_come_out_whole(spelling, engine):
     english, german = toy_pairs(30, 3)
@@ -141,6 +146,7 @@ def test_targets_far_longer_or_shorter_than_their_sources_come_out_whole(spellin
         assert len(" ".join(outputs).split()) == pytest.approx(len(" ".join(targets).split()), rel=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [["--beam-size", 1], ["--beam-size", 12], ["--engine", "ctranslate2"]], ids=str)
 def test_a_translation_that_the_limit_cuts_is_reported(nmt, trained, tmp_path, flags):
     source = write_lines(tmp_path / "source", ["one two three", "", "one two three four five six seven eight"])

@@ -62,11 +62,13 @@ def test_from_two_raw_files_to_a_tuned_and_exported_model(follow, example, capsy
         assert capsys.readouterr().out.strip()
 
 
+@pytest.mark.slow
 def test_translating(follow, example):
     exec(example("translating.md", "import tickmt"), {})
     assert "the mean of steps" in follow("translating.md", "nmt average")
 
 
+@pytest.mark.slow
 def test_a_ticker_and_mixed_corpora(follow, example):
     Path("good_enough.py").write_text(example("training.md", "class GoodEnough"))
     follow("data.md", "--tag")
@@ -75,6 +77,7 @@ def test_a_ticker_and_mixed_corpora(follow, example):
     assert tickmt.train_model("run", **files, tickers=tickers, score_dev_every=1) == (True, "good enough")
 
 
+@pytest.mark.slow
 def test_other_models(follow):
     follow("data.md", "train.de --type bpe")
     follow("models.md", "--config inflection")

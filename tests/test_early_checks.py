@@ -3,6 +3,7 @@
 import json
 import sys
 
+import pytest
 from helpers import ROOT, read_lines, run, write_lines
 
 from tickmt.data.voc import Voc
@@ -15,6 +16,7 @@ print([run(command) for command in json.load(sys.stdin)], "tensorflow" in sys.mo
 """
 
 
+@pytest.mark.slow
 def test_faulty_text_is_refused_before_tensorflow_is_loaded(toy, tmp_path):
     tagged = [" ".join(f"{word}|||N" for word in line.split()) for line in read_lines(toy.src)]
     Voc("word", ["N"]).save(tmp_path / "tags.voc")

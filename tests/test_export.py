@@ -124,6 +124,7 @@ def test_a_model_that_ctranslate2_cannot_run_is_refused_with_the_reason(hp, reas
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
 
 
+@pytest.mark.slow
 def test_saved_model_translates_without_our_package(trained, clear, tmp_path):
     sources, _ = clear
     tickmt.export(trained, tmp_path / "1", "savedmodel")

@@ -11,6 +11,8 @@ from helpers import ROOT, read_lines, run
 
 from tickmt.data.voc import Voc
 
+pytestmark = pytest.mark.slow
+
 STORED = ROOT / "tests/fixtures/format-1/run"
 # One program meets every case, because each start of TensorFlow takes seconds. It prints what it saw.
 HOST = """

@@ -24,6 +24,7 @@ for settings in json.load(open(sys.argv[1])):
 """
 
 
+@pytest.mark.slow
 def test_every_kind_trains_on_two_ranks_and_resumes_exactly(toy, tmp_path):
     """One launch trains them all, unbroken and in two parts. One rank with the same batches is the reference."""
     common = {"optimizer": "sgd", "learning_rate": 0.1, "update_batches": 2, "dev_split": 10, "precision": "float32"}
@@ -43,6 +44,7 @@ def test_every_kind_trains_on_two_ranks_and_resumes_exactly(toy, tmp_path):
         assert metrics(whole, "Dev/loss") == pytest.approx(metrics(alone, "Dev/loss"), abs=1e-5), kind
 
 
+@pytest.mark.slow
 def test_the_pointer_copies_symbols_that_no_vocabulary_has(toy, tmp_path):
     rng = random.Random(0)
     lines = [" ".join(rng.sample("abcdefghijklmnop", rng.randint(3, 6))) for _ in range(400)]
@@ -57,6 +59,7 @@ def test_the_pointer_copies_symbols_that_no_vocabulary_has(toy, tmp_path):
         tickmt.export(tmp_path / "run", tmp_path / "exported", "ctranslate2")
 
 
+@pytest.mark.slow
 def test_both_directions_are_learnt_scored_and_translated(nmt, toy, tmp_path):
     vocs = {"ivoc": tmp_path / "en.voc", "ovoc": tmp_path / "de.voc"}
     for voc, text in zip(vocs.values(), (toy.src, toy.dst)):
@@ -79,6 +82,7 @@ def test_both_directions_are_learnt_scored_and_translated(nmt, toy, tmp_path):
         toy.train(folder, **LEARNS, **vocs)
 
 
+@pytest.mark.slow
 def test_a_factor_that_decides_the_output_is_learnt(nmt, toy, tmp_path):
     folder, (sources, targets) = tmp_path / "run", factored_pairs(30, 2)
     dev = {"dev_src": write_lines(tmp_path / "dev.en", sources), "dev_dst": write_lines(tmp_path / "dev.de", targets)}
@@ -105,6 +109,7 @@ def test_a_factor_that_decides_the_output_is_learnt(nmt, toy, tmp_path):
     assert f"{bad}, line 2, has the token 'two'" in nmt("train", *flags)[2]
 
 
+@pytest.mark.slow
 def test_a_users_classes_are_imported_only_when_named(nmt, toy, tmp_path, example):
     (tmp_path / "mine.py").write_text(example("models.md", "class Model("))
     mine, folder = str(tmp_path / "mine.py"), tmp_path / "run"

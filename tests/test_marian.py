@@ -23,6 +23,8 @@ from tickmt import Translator, UsageError
 from tickmt.data.voc import BOS, load_voc
 from tickmt.task.seq2seq.convert.tensor_files import read_tensors
 
+pytestmark = pytest.mark.slow
+
 pytestmark = pytest.mark.filterwarnings("ignore:Recommended")
 SOURCES, TARGETS = toy_pairs(8, 5)
 SOURCES += [">>de<< one two", "ﬁve ☃ Ｔwo, three"]

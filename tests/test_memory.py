@@ -45,6 +45,7 @@ def random_sentences(rng, count, longest):
     return [[*rng.integers(3, SIZE, rng.integers(1, longest)).tolist(), EOS] for _ in range(count)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "precision", "sample"),
     [("transformer", "bfloat16", False), ("pointer_generator", "float32", False), ("transformer", "float32", True)],

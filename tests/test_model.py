@@ -215,6 +215,7 @@ def test_r_drop_equals_its_formula(fuse):
         np.testing.assert_allclose(actual, expected, atol=2e-3, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
 @pytest.mark.parametrize("r_drop", [0, 1.25])
 @pytest.mark.parametrize("fuse", [False, True])
@@ -246,6 +247,7 @@ def test_r_drops_passes_differ_by_their_dropout_alone():
     assert loss(0.3, 5.0) > loss(0.3, 1e-6) + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fuse", [False, True])
 def test_the_pointers_loss_is_that_of_its_mixed_distribution(fuse):
     """The loss never forms that distribution, as scoring and search do."""

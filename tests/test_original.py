@@ -13,6 +13,7 @@ import tickmt
 MODELS = ["baseline", "tied"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_imported_models_score_and_translate_as_the_original(nmt, data, tmp_path, name):
     given = data / "original" / name
@@ -37,6 +38,7 @@ def test_weights_that_do_not_match_hp_are_refused(nmt, data, tmp_path):
     assert (status, "oder/1/" in log, (tmp_path / "run").exists()) == (2, True, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_the_originals_commands_train(nmt, data, tmp_path, monkeypatch, name):
     """In their own layout, where the vocabularies lie in the run folder; cut short, and with less dev text."""

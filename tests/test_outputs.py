@@ -52,6 +52,7 @@ def mode_of(path):
     return stat.S_IMODE(path.stat().st_mode)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "script",
     [
@@ -129,6 +130,7 @@ def test_a_translation_under_nohup_outlives_a_hangup(tmp_path):
     assert read_lines(tmp_path / "output") == [TRANSLATION]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["mkvoc", "average", "export", "import", "prepare", "translate"])
 def test_a_signal_in_the_middle_of_writing_leaves_nothing(toy, tmp_path, command):
     work = tmp_path / "work"

@@ -58,6 +58,7 @@ def test_training_and_scoring_share_the_attention_among_the_words_alone(copier):
     assert -model.loss(sides, mode).numpy() == pytest.approx(expected, abs=1e-2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tag", "compiled"), [*((tag, "off") for tag in TAGS), (TAGS[1], "step")])
 def test_the_search_never_copies_a_tag(copier, tag, compiled):
     translator = Translator(copier[1], tag=tag, n_best=2, precision="float32", compile=compiled)

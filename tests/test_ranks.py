@@ -27,6 +27,8 @@ from helpers import (
 
 from tickmt.distributed.ranks import launch
 
+pytestmark = pytest.mark.slow
+
 needs_horovod = pytest.mark.skipif(not find_spec("horovod"), reason="needs Horovod: make horovod")
 PROVIDERS = ["mpi4py", pytest.param("horovod", marks=needs_horovod)]
 # An epoch has seven batches, so its last update leaves some ranks without one.

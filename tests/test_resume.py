@@ -48,6 +48,7 @@ def assert_same_run(first, second, but=()):
     assert logs[0] == logs[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hardware", [{"compile": "kernels"}, {"precision": "bfloat16"}], ids=str)
 def test_resume_matches_unbroken_run(toy, tmp_path, hardware):
     settings = EVENTFUL | toy.dev | hardware
@@ -58,6 +59,7 @@ def test_resume_matches_unbroken_run(toy, tmp_path, hardware):
     assert metrics(tmp_path / "whole", "Dev/loss").items() < metrics(tmp_path / "parts", "Dev/loss").items()
 
 
+@pytest.mark.slow
 def test_sigkill_at_random_moments_loses_nothing(toy, tmp_path, request):
     kills, rng = request.config.getoption("--kills"), random.Random(0)
     settings = EVENTFUL | toy.dev | {"checkpoint_every_steps": 2, "decay_factor": 1.01, "learning_rate": 0.05}
@@ -95,6 +97,7 @@ def test_sigkill_at_random_moments_loses_nothing(toy, tmp_path, request):
     assert [event.step for event in events.Scalars("Train/loss")] == list(range(1, steps + 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_saves_and_a_second_run_is_refused(toy, tmp_path, number):
     process = start(toy.command(tmp_path, num_batches=10**6))
@@ -112,12 +115,14 @@ def test_a_signal_saves_and_a_second_run_is_refused(toy, tmp_path, number):
     assert distance(weights(tmp_path, status(tmp_path)["step"]), weights(tmp_path, "latest")) == 0
 
 
+@pytest.mark.slow
 def test_a_run_outlives_the_reader_of_its_log(toy, tmp_path):
     process = start(toy.command(tmp_path))
     process.stderr.close()
     assert (process.wait(120), status(tmp_path)["state"]) == (0, "finished")
 
 
+@pytest.mark.slow
 def test_dying_in_a_dev_translation_loses_nothing(toy, tmp_path, monkeypatch):
     settings = toy.dev | {"translate_dev": True, "translate_dev_every": 3, "num_batches": 5}
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
@@ -129,6 +134,7 @@ def test_dying_in_a_dev_translation_loses_nothing(toy, tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.glob("checkpoint/state-*")] == ["state-5.npz"]
 
 
+@pytest.mark.slow
 def test_another_metric_does_not_overwrite_the_best_weights(toy, tmp_path):
     toy.train(tmp_path, **toy.dev)
     toy.train(tmp_path, **toy.dev, num_batches=5, best_metric="accuracy")
@@ -168,6 +174,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(nmt, toy, begun, folde
     assert_same_run(begun, folder)
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_spares_older_checkpoints(toy, folder):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
@@ -229,6 +236,7 @@ def test_a_new_folder_can_take_over_weights_and_state(toy, begun, tmp_path):
     assert distance(weights(tmp_path), weights(begun, 4)) < 0.002
 
 
+@pytest.mark.slow
 def test_a_schedule_keeps_its_horizon_unless_asked(toy, tmp_path):
     linear = {"decay_policy": "warmup_linear", "decay_steps": 2, "learning_rate": 0.04}
     toy.train(tmp_path, **linear, num_batches=4)

@@ -100,6 +100,7 @@ def test_an_edit_of_the_runs_own_config_is_noticed(nmt, folder):
     assert (code, "nothing would be trained with learning-rate 0.2" in log) == (2, True)
 
 
+@pytest.mark.slow
 def test_the_config_tells_when_a_setting_changed(toy, folder, resume):
     assert resume(test_src=toy.dev_src, test_dst=toy.dev_dst).is_finished  # This asks for no training.
     resume(learning_rate=0.2, num_batches=7)
@@ -113,6 +114,7 @@ def test_a_dev_set_is_never_split_off_pairs_that_were_trained_on(toy, tmp_path):
         toy.train(tmp_path, num_batches=2, dev_split=10)
 
 
+@pytest.mark.slow
 def test_the_best_weights_come_back_with_their_metric(folder, resume):
     best = weights(folder, "best")
     resume(num_batches=7, best_metric="accuracy")
@@ -126,6 +128,7 @@ def test_the_config_of_a_copy_trains_the_copy(nmt, finished, folder):
     assert (status(folder)["step"], contents(finished)) == (7, before)
 
 
+@pytest.mark.slow
 def test_a_renamed_run_keeps_out_of_its_successors_folder(toy, tmp_path):
     folder, renamed = tmp_path / "run", tmp_path / "renamed"
     process = start(toy.command(folder, **toy.dev, num_batches=10**6, score_dev_every=2, checkpoint_every_steps=1))
@@ -162,6 +165,7 @@ def test_a_slimmed_folder_does_not_start_over(folder, resume, kept, message):
     assert contents(folder) == before
 
 
+@pytest.mark.slow
 def test_a_killed_run_says_so_and_resumes_from_before_its_best_weights(toy, tmp_path):
     settings = toy.dev | {"score_dev_every": 2, "checkpoint_every_steps": 0}
     process = start(toy.command(tmp_path, **settings, num_batches=10**6))
@@ -186,6 +190,7 @@ def test_no_skip_starts_the_data_afresh_only_once(toy, folder, resume, tmp_path)
     assert distance(weights(folder), weights(unbroken)) == 0
 
 
+@pytest.mark.slow
 def test_fewer_ranks_keep_the_size_of_an_update(toy, tmp_path):
     assert run([*mpirun(2), *toy.command(tmp_path / "run", num_batches=1)]).returncode == 0
     toy.train(tmp_path / "run", num_batches=3)
@@ -193,6 +198,7 @@ def test_fewer_ranks_keep_the_size_of_an_update(toy, tmp_path):
     assert metrics(tmp_path / "run", "Train/tokens") == metrics(tmp_path / "pairs", "Train/tokens")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ruinous_rate", [1e30, 30])
 def test_a_lower_rate_goes_back_to_the_last_healthy_checkpoint(toy, folder, resume, tmp_path, ruinous_rate):
     """The first rate overflows and fails the run. The second leaves finite weights that are no good."""
@@ -208,6 +214,7 @@ def test_a_lower_rate_goes_back_to_the_last_healthy_checkpoint(toy, folder, resu
     assert metrics(folder, "Train/loss") == metrics(unharmed, "Train/loss")
 
 
+@pytest.mark.slow
 def test_a_run_that_diverged_at_once_starts_again(toy, tmp_path):
     with pytest.raises(TickmtError, match="lower the learning rate"):
         toy.train(tmp_path / "run", **SGD | {"learning_rate": 1e30}, num_batches=20)
@@ -216,6 +223,7 @@ def test_a_run_that_diverged_at_once_starts_again(toy, tmp_path):
     assert distance(weights(tmp_path / "run"), weights(tmp_path / "clean")) == 0
 
 
+@pytest.mark.slow
 def test_resume_from_goes_back_once_and_keeps_what_it_leaves(finished, folder, resume):
     resume(resume_from=2, learning_rate=0.2, num_batches=5)
     resume(resume_from=2, learning_rate=0.2, num_batches=7)
@@ -250,6 +258,7 @@ def test_a_read_error_is_not_damage(folder, resume, monkeypatch, name, good_read
     assert contents(folder) == before
 
 
+@pytest.mark.slow
 def test_a_signal_that_also_ends_wandbs_helper_still_saves(toy, tmp_path):
     environment = os.environ | {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HOME": str(tmp_path)}
     folder = tmp_path / "run"
@@ -281,6 +290,7 @@ def next_release(tmp_path, monkeypatch):
     return upgrade
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_recipe_when_the_shipped_config_changes(toy, tmp_path, next_release):
     toy.train(tmp_path / "whole", config="default", num_batches=4)
     toy.train(tmp_path / "parts", config="default", num_batches=2)
@@ -291,6 +301,7 @@ def test_a_run_keeps_its_recipe_when_the_shipped_config_changes(toy, tmp_path, n
     assert config(tmp_path / "new")["optimizer"] == "adamw"
 
 
+@pytest.mark.slow
 def test_a_folder_without_a_recorded_recipe_resumes_with_its_command(nmt, tmp_path, monkeypatch, next_release):
     """The fixture must never be made anew. Its losses are those of the release that began it."""
     monkeypatch.chdir(shutil.copytree(UNRECORDED, tmp_path / "old"))
@@ -311,6 +322,7 @@ def test_a_stored_recipe_names_no_code_and_no_file(toy, folder, resume, tmp_path
     assert not (tmp_path / "dump").exists()
 
 
+@pytest.mark.slow
 def test_going_back_finds_the_checkpoints_that_an_average_needs(toy, tmp_path):
     settings = SGD | {"keep_checkpoints_max": 1, "avg_checkpoint_every": 2}
     for rate, limit in ((0.1, 8), (0.1, 9), (50, 16), (0.1, 20)):
@@ -325,6 +337,7 @@ def test_one_easy_batch_does_not_make_the_rest_look_diverged():
     assert not health.is_diverged
 
 
+@pytest.mark.slow
 def test_a_filtered_corpus_gives_no_dev_split_of_pairs_that_were_trained_on(toy, tmp_path):
     toy.train(tmp_path / "run", dev_split=10, num_batches=1)
     files = {"train_src": toy.src, "train_dst": toy.dst}
@@ -336,6 +349,7 @@ def test_a_filtered_corpus_gives_no_dev_split_of_pairs_that_were_trained_on(toy,
     assert toy.train(tmp_path / "run", **grown, no_skip=True, dev_split=10).is_finished
 
 
+@pytest.mark.slow
 def test_models_that_share_their_depths_but_not_num_layers_load_and_resume(nmt, toy, tmp_path):
     hp = {"num_layers": 2, "num_layers_enc": 1, "num_layers_dec": 1}
     toy.train(tmp_path, hp=hp, models={"a": {}, "b": {"hp": {"num_layers": 1}}}, num_batches=1)
@@ -343,6 +357,7 @@ def test_models_that_share_their_depths_but_not_num_layers_load_and_resume(nmt, 
     assert nmt("translate", "--folder", tmp_path, "--input", toy.dev_src)[0] == 0
 
 
+@pytest.mark.slow
 def test_a_moved_fine_tuning_run_resumes_from_its_config(nmt, toy, finished, tmp_path):
     files = {"train_src": toy.src, "train_dst": toy.dst, "compile": "off"}
     for limit in (1, 2):
@@ -352,6 +367,7 @@ def test_a_moved_fine_tuning_run_resumes_from_its_config(nmt, toy, finished, tmp
     assert status(moved)["step"] == 3
 
 
+@pytest.mark.slow
 def test_an_older_run_that_died_before_its_first_checkpoint_starts_again(nmt, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(UNRECORDED, tmp_path / "old"))
     for name in ("model-3", "state-3", "model-latest"):

@@ -4,6 +4,8 @@ import sys
 import pytest
 from helpers import ROOT, TINY_HP, run
 
+pytestmark = pytest.mark.slow
+
 
 def test_exported_step_under_jax_matches_tensorflow(toy, tmp_path):
     def script(name, *flags):

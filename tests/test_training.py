@@ -72,6 +72,7 @@ def test_tensorboard_reads_what_metrics_jsonl_holds(trained):
     assert [event.step for event in events.Histograms("output/table")] == [150, 300]
 
 
+@pytest.mark.slow
 def test_an_epoch_counts_every_target_token_once(toy, tmp_path):
     pasted = write_lines(tmp_path / "pasted", map("\t".join, zip(read_lines(toy.src), read_lines(toy.dst))))
     data = {
@@ -102,6 +103,7 @@ def plain(toy, tmp_path_factory):
     return weights(folder), settings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "tolerance"),
     [
@@ -151,6 +153,7 @@ def test_only_the_rollback_point_is_kept_beside_the_interval_checkpoints(toy, tm
     assert [name for name in names(tmp_path) if name.startswith("state")] == ["state-3", "state-5", "state-6"]
 
 
+@pytest.mark.slow
 def test_both_kinds_of_averaging_leave_checkpoints_raw(nmt, toy, tmp_path):
     def mean(*steps):
         return {name: np.mean([weights(tmp_path, step)[name] for step in steps], 0) for name in weights(tmp_path)}
@@ -171,6 +174,7 @@ def test_lasting_overflow_fails_the_run_and_saves_only_finite_weights(toy, tmp_p
     assert all(np.isfinite(x).all() for path in (tmp_path / "checkpoint").iterdir() for x in np.load(path).values())
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_names_the_setting(toy, tmp_path):
     (tmp_path / "greedy.py").write_text(
         "import tensorflow as tf, tickmt\n"
@@ -192,6 +196,7 @@ def test_starting_weights_must_fit_unless_partial_loading_is_asked(nmt, toy, tra
     np.testing.assert_allclose(weights(tmp_path)["output/table"], weights(trained, 300)["output/table"], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_fine_tuning_takes_the_model_but_never_imports_its_tickers(nmt, toy, trained, tmp_path):
     downloaded = tmp_path / "downloaded"
     subprocess.run(["cp", "-r", trained, downloaded], check=True)
@@ -208,6 +213,7 @@ def test_fine_tuning_takes_the_model_but_never_imports_its_tickers(nmt, toy, tra
     assert status(tmp_path / "tuned")["step"] == 3
 
 
+@pytest.mark.slow
 def test_a_log_is_plain_and_a_terminal_gets_a_bar(toy, tmp_path):
     """Both launches run the preset, made small."""
     small = {"config": "default", "hp": {"num_layers_enc": 1, "num_layers_dec": 1, "ff_size": 16}, "dev_split": 9}
@@ -231,6 +237,7 @@ def test_a_log_is_plain_and_a_terminal_gets_a_bar(toy, tmp_path):
     assert all(part in shown.decode() for part in ("━", "| loss", "tok/s", "dev BLEU", "left"))
 
 
+@pytest.mark.slow
 def test_wandb_and_the_debugger_get_their_records(toy, tmp_path):
     environment = os.environ | {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HOME": str(tmp_path)}
     result = run(toy.command(tmp_path / "run", wandb_project="toy", tfdbg=True, num_batches=2), env=environment)
@@ -256,6 +263,7 @@ class Progress(Ticker):
 """
 
 
+@pytest.mark.slow
 def test_a_file_stands_for_its_ticker_and_tickers_of_one_name_have_their_own_state(toy, tmp_path):
     tickers = {}
     for name, stride in (("ones", 1), ("tens", 10)):

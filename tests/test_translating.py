@@ -110,6 +110,7 @@ def test_a_very_long_line_is_translated_whole(translator):
     assert len(right) > 0.8 * len(target)
 
 
+@pytest.mark.slow
 def test_an_answer_comes_at_once_and_a_closed_pipe_ends_quietly(trained, learnt):
     sources, targets = learnt
     process = start([*NMT, "translate", "--folder", trained], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -209,6 +210,7 @@ def test_translations_start_with_their_prefixes(trained, translator, learnt, nmt
     assert translator.score(sources, found) == pytest.approx([x.log_prob for x in found], abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run_folder", ["trained", "untrained"])
 def test_glossary_terms_always_appear(run_folder, request, tmp_path):
     glossary = write_lines(tmp_path / "terms.tsv", map("\t".join, TERMS.items()))
