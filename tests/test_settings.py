@@ -139,6 +139,10 @@ def test_mistakes_are_refused_before_tensorflow_is_imported(toy, tmp_path):
         ({"train_src": "nowhere.en"}, "nmt: cannot read nowhere.en: No such file or directory"),
         ({"train_dst": short}, f"nmt: {short} has 9 lines but {toy.src} has 400; the files must align line by line"),
         ({"batch_length": 9}, "nmt: unknown setting 'batch-length'; did you mean 'batch-len'?"),
+        (
+            {"optimizer_opts": {"frozen": ["enc/*"]}},
+            "nmt: frozen: 'enc/*' matches no weight; they have names like decoder/0/self/value/kernel",
+        ),
     ):
         result = run([sys.executable, "-c", WATCHED, "train", *toy.flags(tmp_path / "run", **changes)])
         assert (result.returncode, result.stdout, result.stderr) == (2, "False\n", message + "\n")

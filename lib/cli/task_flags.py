@@ -22,8 +22,8 @@ def parse_task_flags(
     choice = WeightsChoice(given.get("folder", ""))
     require(choice, "folder")
     task = ranks.on_master(lambda: task_of_folder(RunFolder(choice.folder)))
-    accepted = schema.fields(schema.union(flags_of(task)))
+    own_flags = schema.union(flags_of(task))
     for name in given:
-        if name not in accepted:
+        if name not in schema.fields(own_flags):
             raise UsageError(f"{choice.folder} holds {task.spec_type.DESCRIPTION}; remove --{schema.dashed(name)}")
-    return task, given
+    return task, parse_flags(own_flags, argv, command, about)  # A flag may have another type in another task.
