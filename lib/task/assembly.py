@@ -40,7 +40,7 @@ from ..train.tickers.dev import DevLossTicker, FinalTest
 from ..train.tickers.progress import Profiler, Progress, TimeTicker
 from ..train.tickers.saveload import AverageCheckpoints, BestWeights, SaveLoad
 from ..train.tickers.summary import Summary, WandbTicker
-from .base import Evaluators
+from .base import Evaluators, Task
 from .model_set import ModelSet
 from .plan import Plan
 from .problem import DefaultProblem, ProblemPart, on_device
@@ -65,7 +65,7 @@ def assemble_run(
         hardware = replace(hardware, compile="off")
     user_tickers = _build_user_tickers(settings)
     with memory_advice("hid_size, ff_size or the number of layers"):
-        problem = _build_problem(settings, models, devices)
+        problem = _build_problem(settings, task, models, devices)
         step = _build_step(settings, problem, hardware, ranks, folder)
     schedule = Schedule(settings, models.first.spec.hp.hid_size)
     run = Run(settings, ranks, folder, step, schedule, plan.corpus, plan.history, user_tickers=user_tickers)
@@ -106,8 +106,9 @@ def train_run(run: Run, stream: CostBufferIterator | None) -> Ending:
     return ending
 
 
-def _build_problem(settings: Settings, models: ModelSet[Any], devices: dict[str, str]) -> DefaultProblem:
-    task = task_of_run(vars(settings))
+def _build_problem(
+    settings: Settings, task: Task[Any], models: ModelSet[Any], devices: dict[str, str]
+) -> DefaultProblem:
     problem_class = DefaultProblem
     if is_users_class(settings.problem):
         problem_class = user_class(settings.problem, DefaultProblem, "Problem")

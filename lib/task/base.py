@@ -6,7 +6,7 @@ A task holds no state. This module, like each task's own, must import without Te
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple
 
 from ..data.examples import Examples
 from ..data.selection import Filters, Selection
@@ -20,12 +20,10 @@ from ..train.tickers.base import Ticker
 from ..train.tickers.dev import Measure
 from .loading import WeightsChoice
 from .model_set import ModelSet
-from .spec import ModelSpec
+from .spec import SpecType
 
 if TYPE_CHECKING:
     from ..layers.model import Model
-
-SpecType = TypeVar("SpecType", bound=ModelSpec)
 
 
 class EvalText(NamedTuple):

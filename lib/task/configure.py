@@ -80,11 +80,24 @@ def _read_config_file(path: Path, has_folder_flag: bool) -> dict[str, Any]:
     if not isinstance(about, dict):
         return values
     # A run wrote this file, and notes under `run` what it wrote. That tells the user's edits from the rest.
-    values = pin_shared_sizes(values)
-    if sizes := about.get("sizes"):
-        hp = values.get("hp", {})
-        edited = {name: hp[name] for name in sizes if name in hp and hp[name] != sizes[name]}
-        values["hp"] = override_hp(hp | {name: sizes[name] for name in edited}, edited)
+    values = _with_edited_sizes(pin_shared_sizes(values), about.get("sizes") or {})
+    return _with_own_folder(values, about, path, has_folder_flag)
+
+
+def _with_edited_sizes(values: dict[str, Any], written: Mapping[str, int]) -> dict[str, Any]:
+    """Lets each size that differs from what the run had `written` override the others, as a flag would."""
+    hp = values.get("hp", {})
+    edited = {name: hp[name] for name in written if name in hp and hp[name] != written[name]}
+    if not edited:
+        return values
+    unedited_hp = hp | {name: written[name] for name in edited}
+    return values | {"hp": override_hp(unedited_hp, edited)}
+
+
+def _with_own_folder(
+    values: dict[str, Any], about: Mapping[str, Any], path: Path, has_folder_flag: bool
+) -> dict[str, Any]:
+    """Points a config at the run folder in which it lies, which may be a copy, unless its `folder` was edited."""
     is_in_run_folder = RunFolder(path.parent).config == path and (path.parent / "vocabulary").is_dir()
     named_folder = values.get("folder", "")
     if not is_in_run_folder or about.get("folder", named_folder) != named_folder:

@@ -13,12 +13,11 @@ from ..settings.training import HardwareSettings
 from ..train.checkpoints import Arrays, check_fit
 from ..train.folder import RunFolder
 from .model_set import ModelSet
-from .spec import ModelSpec
+from .spec import ModelSpec, SpecType
 
 if TYPE_CHECKING:
     from ..layers.model import Model
 
-SpecType = TypeVar("SpecType", bound=ModelSpec)
 Network = TypeVar("Network", bound="Model")
 BATCH_SIZE = 64  # A trained model takes this many sentences at a time.
 TOKENS_PER_SENTENCE = 32  # A batch of sentences that are longer than this has fewer of them.

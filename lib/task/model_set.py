@@ -15,10 +15,9 @@ from ..settings.sources import require
 from ..settings.training import Settings
 from ..train.checkpoints import Arrays
 from ..train.folder import RunFolder
-from .spec import ModelSpec
+from .spec import SpecType
 
 Column = TypeVar("Column")
-SpecType = TypeVar("SpecType", bound=ModelSpec)
 # These keys under `run` in config.yaml hold a value for each model, and a list for the whole run.
 _MODEL_FACTS = ("typical_length", "length_ratios")
 _TAG_FACTS = ("tags", "older_tags")

@@ -111,6 +111,11 @@ def _history_of(snapshot: Snapshot, folder: RunFolder) -> History:
     return History(described | {"corpus": snapshot.progress["corpus"]}, folder.logged_ranks())
 
 
+def _health_of(snapshot: Snapshot) -> Health:
+    """Returns a checkpoint's health. One that has none knows of no healthy step."""
+    return Health(**snapshot.progress["health"]) if "health" in snapshot.progress else Health(healthy_step=None)
+
+
 def _plan_first_launch(settings: Settings, plan: Plan, folder: RunFolder) -> None:
     """Refuses to start from the beginning in a folder without a checkpoint, if the run in it had got further."""
     if settings.resume_from is not None:
@@ -153,7 +158,7 @@ def _step_to_go_back_to(
             raise UsageError(f"{folder.path} has no checkpoint of step {settings.resume_from}; {_choices(steps)}")
         return settings.resume_from
     status = folder.read_status()
-    health = Health(**newest.progress.get("health", {"healthy_step": None}))
+    health = _health_of(newest)
     if status.get("state") == "failed" and DIVERGENCE_ADVICE in status.get("reason", ""):
         step = status.get("healthy_step")
     elif health.is_diverged and any(name in _REMEDIES or name.startswith("hp ") for name in changed):
@@ -232,7 +237,7 @@ def _adapt_data_position(settings: Settings, plan: Plan, earlier: History, snaps
 
 def _adapt_health(changes: list[Change], snapshot: Snapshot) -> None:
     """Losses do not compare across corpora, regularisation or problems."""
-    health = Health(**snapshot.progress.get("health", {"healthy_step": None}))
+    health = _health_of(snapshot)
     health.unjudged_steps = sorted({*health.unjudged_steps, snapshot.progress["step"]})
     if any(change.setting.startswith(("corpus", "hp ", "problem")) for change in changes):
         health.mean_loss = health.lowest_mean = None

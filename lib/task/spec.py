@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -126,6 +126,9 @@ class ModelSpec(ABC):
             carried[name][is_new] = arrays[name].mean(axis=0)
             log.info("%s: %d rows carried over, %d new", name, np.sum(~is_new), np.sum(is_new))
         return carried
+
+
+SpecType = TypeVar("SpecType", bound=ModelSpec)
 
 
 def _unalias(name: str) -> tuple[str, Mapping[str, Any]]:
