@@ -5,8 +5,9 @@ from typing import Literal, get_args, get_origin
 
 from tickmt.data.mkvoc import VocSettings
 from tickmt.settings import schema
+from tickmt.settings.data import CorpusOptions
 from tickmt.settings.model import ModelHp, ModelOptions, ProblemOptions
-from tickmt.settings.training import CorpusOptions, OptimizerOptions, Settings
+from tickmt.settings.training import OptimizerOptions, Settings
 from tickmt.task.lm.spec import WindowSettings
 from tickmt.task.seq2seq.hp import SearchSettings
 

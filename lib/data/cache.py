@@ -65,6 +65,10 @@ class TextCorpus:
         """Returns the file that holds the text of this side."""
         return self.paths[min(text_field.column, len(self.paths) - 1)]
 
+    def place_of(self, index: int) -> tuple[str, int]:
+        """Returns the user's file that holds the example with this index, and its line there, counted from 1."""
+        return self.paths[0], index + 1
+
     def blocks(self) -> Iterator[tuple[Block, int]]:
         """Yields undecoded blocks, each with the number of columns that a pasted line must have."""
         columns = 0

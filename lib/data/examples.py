@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ..settings.training import MAX_CORPORA
+from ..settings.data import MAX_CORPORA
 from .ragged import Array, Batch, Ragged, offsets
 from .shuffle import permute, scramble
 

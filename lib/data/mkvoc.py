@@ -16,6 +16,7 @@ from ..errors import UsageError
 from ..files import refuse_overwriting
 from ..settings.schema import setting
 from ..settings.sources import require
+from .stand_ins import STAND_INS
 from .text import read_blocks, tidy
 from .text_field import fields_of
 from .voc import BOS, EOS, SPECIALS, UNK, SubwordVoc, Voc
@@ -36,6 +37,7 @@ class VocSettings:
     joiner: str = setting("", "For words that are subwords already: the mark, such as @@, that rejoins them.")
     index: int | None = setting(None, "Count this field, from 0, of tokens such as word|||tag.")
     tag: list[str] = setting([], "A corpus tag, such as <bt>, to hold as one token although the text lacks it.")
+    stand_ins: bool = setting(False, "Subwords: reserve the tokens that --augment-stand-ins needs.")
     sample_lines: int = setting(2_000_000, "Subwords are learnt from a sample of this size.", least=1)
     seed: int = setting(42, "Seed of that sample.")
     skip_bad_lines: bool = setting(False, "Skip lines that are not UTF-8.")
@@ -109,6 +111,7 @@ def _sample(settings: VocSettings) -> list[str]:
 def _learn_subwords(settings: VocSettings) -> tuple[Voc, float]:
     """Trains a SentencePiece model on a sample of the text."""
     sample = _sample(settings)
+    reserved = list(dict.fromkeys([*settings.tag, *(STAND_INS if settings.stand_ins else ())]))
     model = io.BytesIO()
     size = _MAX_TRAINING_CHARS
     try:
@@ -119,7 +122,7 @@ def _learn_subwords(settings: VocSettings) -> tuple[Voc, float]:
             vocab_size=settings.n_words + len(SPECIALS),
             hard_vocab_limit=False,
             byte_fallback=True,
-            user_defined_symbols=list(dict.fromkeys(settings.tag)),
+            user_defined_symbols=reserved,
             character_coverage=0.99999,
             normalization_rule_name="identity",
             remove_extra_whitespaces=False,
@@ -135,5 +138,5 @@ def _learn_subwords(settings: VocSettings) -> tuple[Voc, float]:
         raise UsageError(f"SentencePiece could not learn from this text: {error}") from None
     voc = SubwordVoc(settings.type, model.getvalue())
     ids = voc.encode(sample[:_COVERAGE_LINES]).ids
-    first_learnt_id = len(SPECIALS) + len(set(settings.tag)) + _BYTE_TOKENS
+    first_learnt_id = len(SPECIALS) + len(reserved) + _BYTE_TOKENS
     return voc, float(np.mean(ids[ids != EOS] >= first_learnt_id))

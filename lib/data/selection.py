@@ -31,6 +31,7 @@ class Filters:
     batch_len: int | None = None
     max_ratio: float = 0
     drop_duplicates: bool = False
+    clean: bool = False
     hold_out: int = 0  # The most examples to split off as a dev set.
     source_columns: Sequence[int] = (0,)  # No line of a split-off dev set's sources is trained on as a source.
     held_out_elsewhere: Sequence[Sequence[str]] = field(default_factory=list)  # The columns of another corpus's split.

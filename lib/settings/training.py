@@ -9,12 +9,13 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from ..errors import refuse
 from . import schema
+from .augmentation import AugmentationSettings
+from .data import DataSettings
 from .model import ProblemOptions
 from .original import REFUSED_FLAGS, IdleOptimizerOptions
 from .schema import setting
 from .span import Span
 
-MAX_CORPORA = 1024
 Policy = Literal[
     "constant",
     "wait_const",
@@ -58,35 +59,6 @@ class ModelSettings:
     models: dict[str, Any] = setting({}, "Several models in one run: {name: options}.")
     problem: str = setting("default", "What is trained for: default, or your own class.")
     problem_opts: dict[str, Any] = setting({}, "The problem's options.")
-
-
-@dataclass(frozen=True)
-class DataSettings:
-    """The settings that name the training, dev and test text, and filter the training pairs."""
-
-    TITLE: ClassVar[str] = "Data"
-
-    train_src: str = setting("", "Source text, a sentence a line; may be .gz, .bz2 or .xz.")
-    train_dst: str = setting("", "Target text, line by line.")
-    train_paste: bool = setting(False, "train-src holds source<TAB>target, and is read in random blocks.")
-    corpora: dict[str, Any] = setting({}, "Several corpora in place of train-src and train-dst: {name: options}.")
-    part_size: int = setting(1 << 20, "With train-paste: bytes of text in a block.", least=1)
-    part_parallel: int = setting(16, "With train-paste: blocks mixed at a time.", least=1)
-    reader_seed: int = setting(42, "With train-paste: seed of the blocks' order.")
-    dev_src: list[str] = setting([], "Source of a dev set. Repeat it for Dev, Dev1, ...")
-    dev_dst: list[str] = setting([], "Target of a dev set.")
-    dev_tag: list[str] = setting([], "The corpus tag that a dev set gets.")
-    dev_classes: list[str] = setting([], "lm: a class for each token of a dev set, for scores by class.")
-    dev_split: int = setting(1000, "With no dev set: pairs held out as one, a twentieth at most; 0 for none.")
-    test_src: str = setting("", "Source of a test set, scored at the end with the best weights.")
-    test_dst: str = setting("", "Target of the test set.")
-    test_tag: str = setting("", "The corpus tag that the test set gets.")
-    max_srclen: int = setting(250, "Pairs with more source tokens are dropped.", least=1)
-    max_dstlen: int = setting(250, "Pairs with more target tokens are dropped.", least=1)
-    max_length_ratio: float = setting(0.0, "Drop pairs with one side more than this many times longer.")
-    drop_duplicates: bool = setting(False, "Keep only the first of identical pairs.")
-    skip_bad_lines: bool = setting(False, "Skip training pairs that are not UTF-8, and count them.")
-    cache_dir: str = setting("", "Where encoded corpora are kept, if not in ~/.cache/tickmt.")
 
 
 @dataclass(frozen=True)
@@ -246,18 +218,6 @@ class OptimizerOptions(IdleOptimizerOptions):
     rate_factors: dict[str, float] = setting({}, "{glob: factor on the learning rate}; a weight takes its last match.")
 
 
-@dataclass(frozen=True)
-class CorpusOptions:
-    """The keys of each entry in `corpora`."""
-
-    src: str = setting("", "Source text; without dst, source<TAB>target.")
-    dst: str = setting("", "Target text, line by line.")
-    weight: float | None = setting(
-        None, "Its share of the pairs is in proportion to this, if not to its size.", least=1e-9, below=1e15
-    )
-    tag: str = setting("", "A token, such as <bt>, to put before each of its sources.")
-
-
 _OPTIMIZER_DEFAULTS: dict[str, dict[str, float]] = {
     "lazy_adam": {"beta2": 0.98, "epsilon": 1e-9},
     "adamw": {"weight_decay": 0.01},
@@ -297,6 +257,7 @@ class Settings(
     StopSettings,
     OptimizerSettings,
     BatchSettings,
+    AugmentationSettings,
     DataSettings,
     ModelSettings,
     RunSettings,
@@ -311,7 +272,7 @@ class Settings(
     recipe: Recipe | None = field(default=None, compare=False)  # This is no flag; `configure` fills it in.
 
     def __post_init__(self) -> None:
-        corpora = self.corpus_options.values()
+        DataSettings.__post_init__(self)
         mistakes = {
             "give update-batches or sync_every_steps, not both": (
                 self.optimizer_options.sync_every_steps and self.update_batches
@@ -323,19 +284,9 @@ class Settings(
                 self.needs_horizon and not self.has_limit
             ),
             "batch-maker simple needs --batch-size": self.batch_maker == "simple" and not self.batch_size,
-            "give one --dev-tag, or one --dev-classes, for each --dev-src": any(
-                len(given) not in (0, len(self.dev_src)) for given in (self.dev_tag, self.dev_classes)
-            ),
-            "give corpora or --train-src, not both": (
-                self.corpora and (self.train_src or self.train_dst or self.train_paste)
-            ),
-            f"a run takes {MAX_CORPORA} corpora at most": len(self.corpora) > MAX_CORPORA,
-            "each of the corpora needs its src": self.corpora and not all(corpus.src for corpus in corpora),
-            "give a weight to all of the corpora, or to none": len({corpus.weight is None for corpus in corpora}) > 1,
             "rate_factors must be above 0; frozen keeps weights as they are": any(
                 factor <= 0 for factor in self.optimizer_options.rate_factors.values()
             ),
-            "max-length-ratio must be at least 1, or 0 for no limit": 0 < self.max_length_ratio < 1,
             "avg-last-checkpoints needs --avg-checkpoint-every": (
                 self.avg_last_checkpoints and not self.avg_checkpoint_every
             ),
@@ -358,15 +309,6 @@ class Settings(
     def problem_options(self) -> ProblemOptions:
         """The checked `problem_opts`."""
         return schema.load(ProblemOptions, self.problem_opts, "problem option")
-
-    @property
-    def corpus_options(self) -> dict[str, CorpusOptions]:
-        """The options of each training corpus by name. Without `corpora` there is one, whose name is empty."""
-        entries = self.corpora or {"": {"src": self.train_src, "dst": "" if self.train_paste else self.train_dst}}
-        return {
-            name: schema.load(CorpusOptions, schema.entry(entry, "corpora", name), "corpus option")
-            for name, entry in entries.items()
-        }
 
     @property
     def idle_optimizer_options(self) -> list[str]:

@@ -19,7 +19,8 @@ from ..data.text_field import tagged
 from ..data.voc import EOS
 from ..errors import UsageError
 from ..plugins import is_users_class
-from ..settings.training import CorpusOptions, Settings
+from ..settings.data import CorpusOptions
+from ..settings.training import Settings
 from ..train.evalset import EvalSet, find_metric
 from ..train.folder import RunFolder
 from ..train.globs import rate_factors
@@ -36,6 +37,7 @@ class Prepared:
     models: ModelSet[Any]
     plan: Plan
     stream: CostBufferIterator
+    selections: list[Selection]  # There is one for each corpus.
 
 
 def prepare(settings: Settings) -> Prepared:
@@ -60,7 +62,8 @@ def prepare(settings: Settings) -> Prepared:
     plan = Plan("; ".join(contents), dev_sets, test_sets, trained_sample, selections[0].held_out_checksums)
     _choose_metrics(settings, task, plan)
     examples = [task.examples(models.first.spec, selection) for selection in selections]
-    return Prepared(_with_lengths(models, selections, earlier_models), plan, _stream(settings, examples, selections))
+    stream = _stream(settings, examples, selections)
+    return Prepared(_with_lengths(models, selections, earlier_models), plan, stream, selections)
 
 
 def dump_batches(prepared: Prepared, folder: Path, count: int) -> None:
@@ -151,6 +154,7 @@ def _select(
         batch_len=settings.batch_len if MAKERS[settings.batch_maker].has_budget else None,
         max_ratio=settings.max_length_ratio,
         drop_duplicates=settings.drop_duplicates,
+        clean=settings.clean,
         hold_out=0 if settings.dev_src else settings.dev_split,
         source_columns=sorted({model.text_fields[0].column for model in models.models}),
     )
