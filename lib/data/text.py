@@ -6,10 +6,10 @@ import sys
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from ..errors import UsageError
 from ..files import DAMAGED_ARCHIVE, compression_of, open_input
@@ -51,6 +51,33 @@ def decode(block: list[bytes], path: str, first: int, skip_bad: bool = False) ->
 
 def _tidy_block(block: list[bytes], path: str, first: int, skip_bad: bool = False) -> list[str]:
     return [tidy(line or "") for line in decode(block, path, first, skip_bad)]
+
+
+def format_suffix(path: str) -> str:
+    """Returns the suffix that tells a file's format, in lower case: .tmx for both a.TMX and a.tmx.gz."""
+    return Path(Path(path).stem if compression_of(path) else path).suffix.lower()
+
+
+@contextmanager
+def open_decompressed(path: str) -> Iterator[BinaryIO]:
+    """Yields the file's content as a stream of bytes, and refuses an archive that turns out to be damaged."""
+    with ExitStack() as stack:
+        file = stack.enter_context(open_input(path))
+        if compression := compression_of(path):
+            file = stack.enter_context(compression(file, "rb"))
+        try:
+            yield file
+        except DAMAGED_ARCHIVE as error:
+            raise UsageError(f"{path} is damaged or cut off: {error}") from None
+
+
+def read_decompressed(path: str, limit: int) -> bytes:
+    """Returns the whole content of a file, and refuses one that has more than `limit` bytes of it."""
+    with open_decompressed(path) as file:
+        data = file.read(limit + 1)
+    if len(data) > limit:
+        raise UsageError(f"{path} is larger than the limit of {limit >> 20} MiB for such a file; split it")
+    return data
 
 
 def raw_blocks(path: str) -> Iterator[list[bytes]]:
