@@ -9,8 +9,9 @@ from typing import Any
 from ..atomic import write_text
 from ..console import log
 from ..data.batching import MAKERS
-from ..data.cache import TextCorpus, open_corpus
+from ..data.cache import open_corpus
 from ..data.examples import Examples, Mixture
+from ..data.languages import Languages
 from ..data.selection import Filters, Selection, lowest_checksums, select
 from ..data.shuffle import BlockShuffleIterator, ShuffleIterator
 from ..data.stream import CostBufferIterator, Position
@@ -19,7 +20,6 @@ from ..data.text_field import tagged
 from ..data.voc import EOS
 from ..errors import UsageError
 from ..plugins import is_users_class
-from ..settings.data import CorpusOptions
 from ..settings.training import Settings
 from ..train.evalset import EvalSet, find_metric
 from ..train.folder import RunFolder
@@ -28,6 +28,7 @@ from .base import EvalText, Task
 from .model_set import ModelSet
 from .plan import Plan
 from .registry import load_models, task_of_run
+from .texts import TrainingText, common_languages, training_texts
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Prepared:
     plan: Plan
     stream: CostBufferIterator
     selections: list[Selection]  # There is one for each corpus.
+    texts: list[TrainingText]  # There is one for each corpus.
+    languages: Languages
 
 
 def prepare(settings: Settings) -> Prepared:
@@ -57,13 +60,14 @@ def prepare(settings: Settings) -> Prepared:
         split = EvalText("Dev", held_out, ["Dev"] * len(held_out), corpora[0].tag)
         dev_sets = _eval_sets(settings, task, models, [split])
 
-    contents = [f"{chosen.corpus.facts['content']} {corpus.tag}".strip() for chosen, corpus in zip(selections, corpora)]
+    contents = [f"{chosen.corpus.facts['content']} {text.tag}".strip() for chosen, text in zip(selections, corpora)]
     trained_sample = lowest_checksums(*(selection.kept_sample for selection in selections))
     plan = Plan("; ".join(contents), dev_sets, test_sets, trained_sample, selections[0].held_out_checksums)
     _choose_metrics(settings, task, plan)
     examples = [task.examples(models.first.spec, selection) for selection in selections]
     stream = _stream(settings, examples, selections)
-    return Prepared(_with_lengths(models, selections, earlier_models), plan, stream, selections)
+    models = _with_lengths(models, selections, earlier_models)
+    return Prepared(models, plan, stream, selections, corpora, common_languages(corpora))
 
 
 def dump_batches(prepared: Prepared, folder: Path, count: int) -> None:
@@ -87,19 +91,19 @@ def _earlier_models(settings: Settings) -> ModelSet[Any] | None:
     return load_models(folder) if folder.config.exists() else None
 
 
-def _corpora(settings: Settings, earlier_models: ModelSet[Any] | None) -> list[CorpusOptions]:
+def _corpora(settings: Settings, earlier_models: ModelSet[Any] | None) -> list[TrainingText]:
     """Returns the training corpora. A plain --train-src gets the tag that all earlier text had."""
-    corpora = list(settings.corpus_options.values())
+    corpora = training_texts(settings)
     tags = earlier_models.first.spec.tags if earlier_models else ("",)
     if settings.corpora or "" in tags:
         return corpora
     if len(tags) > 1:
         raise UsageError(f"the model has seen only text with a tag ({', '.join(tags)}); give one, through --corpora")
-    return [replace(corpora[0], tag=tags[0])]
+    return [replace(corpora[0], options=replace(corpora[0].options, tag=tags[0]))]
 
 
 def _make_models(
-    settings: Settings, task: Task[Any], corpora: Sequence[CorpusOptions], earlier_models: ModelSet[Any] | None
+    settings: Settings, task: Task[Any], corpora: Sequence[TrainingText], earlier_models: ModelSet[Any] | None
 ) -> ModelSet[Any]:
     tags = tuple(dict.fromkeys(corpus.tag for corpus in corpora))
     older_tags: tuple[str, ...] = ()
@@ -146,7 +150,7 @@ def _eval_sets(settings: Settings, task: Task[Any], models: ModelSet[Any], texts
 
 
 def _select(
-    settings: Settings, task: Task[Any], models: ModelSet[Any], corpora: Sequence[CorpusOptions]
+    settings: Settings, task: Task[Any], models: ModelSet[Any], corpora: Sequence[TrainingText]
 ) -> list[Selection]:
     """Chooses each corpus's training lines. Without --dev-src, the first corpus also gives up a dev set."""
     requested = Filters(
@@ -161,8 +165,7 @@ def _select(
     filters = task.filters(models.first.spec, requested)
     selections = []
     for corpus in corpora:
-        paths = [corpus.src, corpus.dst] if corpus.dst else [corpus.src]
-        text = TextCorpus(paths, tagged(models.text_fields, corpus.tag), settings.skip_bad_lines)
+        text = corpus.with_fields(tagged(models.text_fields, corpus.tag), settings.skip_bad_lines)
         selections.append(select(open_corpus(text, settings.cache_dir), filters))
         held_out = selections[0].held_out
         filters = replace(filters, hold_out=0, held_out_elsewhere=held_out if held_out[0] else [])
