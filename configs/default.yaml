@@ -1,10 +1,6 @@
-# The preset, used when no hp is given: a small model that trains until its dev BLEU stops rising.
+# Chooses the vocabulary, the model and the schedule from the corpus and the budget.
+# These are the settings that never vary. The rules for the others are in tickmt/task/rules.py.
 hp:
-  hid_size: 256
-  ff_size: 512
-  num_heads: 4
-  num_layers_enc: 4
-  num_layers_dec: 2
   res_steps: nlda
   normalize_out: true
   rescale_emb: true
@@ -12,20 +8,14 @@ hp:
   dense_bias: false
   ffn_type: swiglu
   rotary_base: 200
-  res_dropout: 0.2
-  label_smoothing: 0.1
   beam_size: 5
   len_norm: length
-batch-len: 3600
+clean: true
+batch-maker: packed
 optimizer: muon
-optimizer-opts: {weight_decay: 0.1}
-learning-rate: 0.005
-decay-policy: warmup_inverse_sqrt_time
-decay-steps: 200
-moving-average: 1000
-score-dev-every: 500
+decay-policy: warmup_linear
+decay-steps: 8%
+moving-average: 10%
 translate-dev: true
-translate-dev-every: 500
-patience: 5
-checkpoint-every-steps: 500
+checkpoint-every-steps: 10%
 keep-checkpoints-max: 3

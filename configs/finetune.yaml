@@ -1,16 +1,11 @@
-# With --init-from: adapts a model to a few hundred or a few thousand pairs.
-# It has been tried only on the Multi30k model; a larger one may want a lower rate.
+# With --init-from: adapts a model to your own pairs, for a time that suits their number or the budget.
+# These are the settings that never vary. The rules for the others are in tickmt/task/rules.py.
 batch-maker: packed
-batch-len: 1000
 optimizer: adamw
 learning-rate: 0.0005
 decay-policy: warmup_linear
 decay-steps: 10%
 moving-average: 0
-num-batches: 200
-epochs: 0
 patience: 0
-score-dev-every: 20%
 translate-dev: true
-translate-dev-every: 20%
 checkpoint-every-steps: 20%

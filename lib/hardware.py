@@ -47,7 +47,7 @@ class Hardware:
 
     def __str__(self) -> str:
         compiled = {"step": "XLA for the whole step", "kernels": "XLA kernels", "off": "no XLA"}[self.compile]
-        return f"{self.device}, {self.precision}, {compiled}, {self.lanes} lane(s)"
+        return f"{self.device} in {self.precision}, with {compiled}"
 
 
 def start(settings: HardwareSettings, local_rank: int = 0, local_size: int = 1) -> Hardware:
@@ -69,7 +69,7 @@ def start(settings: HardwareSettings, local_rank: int = 0, local_size: int = 1) 
         has_bfloat16 = details.get("compute_capability", (0, 0)) >= _BFLOAT16_CAPABILITY
     else:
         _set_up_threads(tf, cores, lanes)
-        device = f"{cores} CPU core(s)"
+        device = f"{cores} CPU core{'s' if cores > 1 else ''}"
         has_bfloat16 = _cpu_has_bfloat16()
     precision = settings.precision
     if precision == "auto":

@@ -86,7 +86,7 @@ def one_rank(toy, tmp_path_factory):
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_ranks_train_the_model_of_one_process(toy, one_rank, tmp_path, provider, ranks):
     log = train(toy, ranks, tmp_path, **SGD, **toy.dev, mpi_provider=provider)
-    assert log.count(f"{ranks} rank(s) through {provider}") == 1
+    assert log.count(f"{ranks} processes sum their gradients through {provider}") == 1
     print("distance", distance(weights(tmp_path), weights(one_rank)))
     assert distance(weights(tmp_path), weights(one_rank)) < 1e-4
     assert metrics(tmp_path, "Dev/loss") == pytest.approx(metrics(one_rank, "Dev/loss"), abs=1e-4)
@@ -234,5 +234,5 @@ def test_launchers_are_recognised(monkeypatch, variables, expected):
 def test_doctor_reports_each_rank_and_its_share_of_the_cores():
     result = run([*mpirun(2), *NMT, "doctor", "--device", "/cpu:0"])
     assert result.returncode == 0, result.stderr
-    for fact in (f" {max(1, len(os.sched_getaffinity(0)) // 2)} CPU core(s)", "Open MPI", "NCCL", "GPUs seen"):
+    for fact in (f" {max(1, len(os.sched_getaffinity(0)) // 2)} CPU core", "Open MPI", "NCCL", "GPUs seen"):
         assert result.stdout.count(fact) == 2

@@ -65,6 +65,13 @@ class TextCorpus:
         """Returns the file that holds the text of this side."""
         return self.paths[min(text_field.column, len(self.paths) - 1)]
 
+    def check_files(self) -> None:
+        """Refuses a file that is missing, or that cannot be read twice."""
+        for path in self.paths:
+            text.check_readable(path)
+            if not Path(path).is_file():
+                raise UsageError(f"{path} is not a regular file; a corpus is read more than once")
+
     def place_of(self, index: int) -> tuple[str, int]:
         """Returns the user's file that holds the example with this index, and its line there, counted from 1."""
         return self.paths[0], index + 1
@@ -151,14 +158,11 @@ def _checksums(columns: Sequence[Sequence[str]]) -> Array:
 
 def open_corpus(source: TextCorpus, cache_dir: str = "") -> Corpus:
     """Returns the corpus from the cache, which is first filled if the files or vocabularies are new to it."""
-    for path in source.paths:
-        text.check_readable(path)
-        if not Path(path).is_file():
-            raise UsageError(f"{path} is not a regular file; a corpus is read more than once")
+    source.check_files()
     with ThreadPoolExecutor() as pool:
         digests = list(pool.map(file_digest, source.paths))
     key = fingerprint([_VERSION, digests, [text_field.key for text_field in source.text_fields], source.skip_bad_lines])
-    folder = Path(cache_dir or _default_cache()) / key
+    folder = cache_folder(cache_dir) / key
     facts = cached(folder, lambda target: _fill(target, source))
     sides = tuple(
         Ragged(mapped(folder / f"ids{index}", _id_type(text_field.voc)), mapped(folder / f"bounds{index}", np.int64))
@@ -194,7 +198,10 @@ def _is_whole(folder: Path) -> bool:
         return False
 
 
-def _default_cache() -> Path:
+def cache_folder(cache_dir: str) -> Path:
+    """Returns the folder that --cache-dir names, or else the user's private one."""
+    if cache_dir:
+        return Path(cache_dir)
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tickmt"
     with writing(folder):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # The ids give the text away.

@@ -58,7 +58,7 @@ def make_voc(settings: VocSettings) -> tuple[Voc, float]:
         raise UsageError("--joiner and --index need --type word")
     if any(len(tag.split()) != 1 or tag != tidy(tag) for tag in settings.tag):
         raise UsageError("a --tag must be one word, with composed accents")
-    return _count_tokens(settings) if settings.type in ("word", "char") else _learn_subwords(settings)
+    return _count_tokens(settings) if settings.type in ("word", "char") else learn_subwords(_sample(settings), settings)
 
 
 def _lines(settings: VocSettings) -> Iterator[str]:
@@ -108,9 +108,8 @@ def _sample(settings: VocSettings) -> list[str]:
     return sample
 
 
-def _learn_subwords(settings: VocSettings) -> tuple[Voc, float]:
-    """Trains a SentencePiece model on a sample of the text."""
-    sample = _sample(settings)
+def learn_subwords(sample: list[str], settings: VocSettings, character_coverage: float = 0.99999) -> tuple[Voc, float]:
+    """Trains a SentencePiece model on a shuffled `sample` of lines, and returns it as `make_voc` does."""
     reserved = list(dict.fromkeys([*settings.tag, *(STAND_INS if settings.stand_ins else ())]))
     model = io.BytesIO()
     size = _MAX_TRAINING_CHARS
@@ -123,7 +122,7 @@ def _learn_subwords(settings: VocSettings) -> tuple[Voc, float]:
             hard_vocab_limit=False,
             byte_fallback=True,
             user_defined_symbols=reserved,
-            character_coverage=0.99999,
+            character_coverage=character_coverage,
             normalization_rule_name="identity",
             remove_extra_whitespaces=False,
             bos_id=BOS,

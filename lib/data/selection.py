@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,12 @@ class Selection:
     dropped: dict[str, int]  # This counts the lines that were left out, by reason.
     typical_lengths: list[int]  # [sides]: 99% of the sentences are no longer.
     length_ratios: list[list[list[float]]]  # [source side][target side]: the least and the most that are usual.
+
+    @cached_property
+    def target_tokens(self) -> int:
+        """The number of tokens on the last side of the kept examples, with EOS."""
+        chunks = (self.kept[start : start + _CHUNK_LINES] for start in range(0, len(self.kept), _CHUNK_LINES))
+        return sum(int(self.corpus.sides[-1].lengths_of(chunk).sum()) for chunk in chunks)
 
     def count_among(self, columns: Sequence[Sequence[str]]) -> int:
         """Returns how many of the examples with this text, as [columns][examples], are trained on too."""

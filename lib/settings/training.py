@@ -11,6 +11,7 @@ from ..errors import refuse
 from . import schema
 from .augmentation import AugmentationSettings
 from .data import DataSettings
+from .duration import parse_duration
 from .model import ProblemOptions
 from .original import REFUSED_FLAGS, IdleOptimizerOptions
 from .schema import setting
@@ -112,6 +113,7 @@ class StopSettings:
 
     TITLE: ClassVar[str] = "Stopping"
 
+    budget: str = setting("", "How long the whole command may take, such as 90s, 30m or 8h.")
     num_batches: int = setting(10_000_000, "Stop after this many updates.", least=1)
     epochs: float = setting(0.0, "Stop after this many passes over the corpus; 0 for no limit.")
     patience: int = setting(0, "Stop after this many dev runs in a row without a better best-metric.")
@@ -155,6 +157,7 @@ class ReportSettings:
     translate_dev: bool = setting(False, "Translate the dev sets, for BLEU and chrF.")
     translate_dev_every: Span = setting(Span(4096), "Interval between dev translations.")
     translate_dev_initial: bool = setting(False, "Translate them before the first update too.")
+    fit_len_alpha: bool = setting(False, "At the end, choose the length penalty on the dev set, and keep it.")
     translate_on_master: bool = setting(False, "Leave dev translation to rank 0.")
     summary_every_steps: Span = setting(Span(1), "Interval between logged training scalars.")
     params_summary_every_steps: Span = setting(Span(2048), "Interval between histograms of the weights.")
@@ -239,6 +242,16 @@ class Recipe(NamedTuple):
 
     config: str  # The shipped config's name, or empty.
     settings: dict[str, Any]
+    budget: str = ""  # The budget that the settings were fitted to.
+    is_fitted: bool = False  # Whether rules or a budget chose some of the settings.
+
+
+class Draft(NamedTuple):
+    """What a run's settings are made from again, each time that more is known of its corpus and its machine."""
+
+    rules: str  # The self-choosing config whose rules apply, or empty if only a budget is to be met.
+    fixed: dict[str, Any]  # The recipe's settings that those rules do not choose.
+    given: dict[str, Any]  # The user's own settings, and the vocabularies.
 
 
 def needs_horizon(values: Mapping[str, Any]) -> bool:
@@ -269,7 +282,9 @@ class Settings(
 
     REFUSED: ClassVar[dict[str, str]] = REFUSED_FLAGS
 
-    recipe: Recipe | None = field(default=None, compare=False)  # This is no flag; `configure` fills it in.
+    # These are no flags; `configure` fills them in.
+    recipe: Recipe | None = field(default=None, compare=False)
+    draft: Draft | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         DataSettings.__post_init__(self)
@@ -280,8 +295,11 @@ class Settings(
             f"decay-policy {self.decay_policy} needs --decay-steps": (
                 self.decay_policy != "constant" and not self.decay_steps
             ),
-            "warmup_linear and spans in % need the run's length: give --num-batches or --epochs": (
-                self.needs_horizon and not self.has_limit
+            "warmup_linear and spans in % need the run's length: give --budget, --num-batches or --epochs": (
+                self.needs_horizon and not (self.has_limit or self.budget_seconds)
+            ),
+            "fit-len-alpha needs --translate-dev, and a run with one model": (
+                self.fit_len_alpha and (self.models or not self.translate_dev)
             ),
             "batch-maker simple needs --batch-size": self.batch_maker == "simple" and not self.batch_size,
             "rate_factors must be above 0; frozen keeps weights as they are": any(
@@ -318,6 +336,11 @@ class Settings(
             for name, users in _OPTIMIZERS_OF_OPTION.items()
             if name in self.optimizer_opts and self.optimizer not in users
         ]
+
+    @property
+    def budget_seconds(self) -> float:
+        """The `budget` in seconds, or 0 without one."""
+        return parse_duration(self.budget) if self.budget else 0.0
 
     @property
     def has_limit(self) -> bool:

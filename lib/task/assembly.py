@@ -6,9 +6,10 @@ This imports TensorFlow, so `training.py` imports it only after `hardware.start`
 import inspect
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import tensorflow as tf
 
@@ -16,7 +17,7 @@ from ..console import log
 from ..data.batching import MAKERS
 from ..data.packing import FewShapes, Side, TightShapes, lay_out
 from ..data.ragged import Batch
-from ..data.stream import CostBufferIterator
+from ..data.stream import CostBufferIterator, Position
 from ..distributed.dealing import RoundRobinIterator
 from ..distributed.ranks import Ranks
 from ..distributed.reducers import choose_reducer
@@ -42,35 +43,36 @@ from ..train.tickers.saveload import AverageCheckpoints, BestWeights, SaveLoad
 from ..train.tickers.summary import Summary, WandbTicker
 from .base import Evaluators, Task
 from .model_set import ModelSet
-from .plan import Plan
+from .plan import Launch, Plan
 from .problem import DefaultProblem, ProblemPart, on_device
 from .registry import task_of_run
 
 _MIN_LANE_TOKENS = 128
 
 
-def assemble_run(
-    settings: Settings,
-    models: ModelSet[Any],
-    plan: Plan,
-    hardware: Hardware,
-    ranks: Ranks,
-    folder: RunFolder,
-    started: float,
-) -> Run:
-    """Returns the run, restored to the plan's origin. The launch `started` at that time on the monotonic clock."""
-    task = task_of_run(vars(settings))
+def build_step(launch: Launch, hardware: Hardware, ranks: Ranks, folder: RunFolder) -> Step:
+    """Builds the networks with new weights, their loss and their optimizer."""
+    settings, models, _ = launch
     devices = {model.name: hardware.place(model.options.device) for model in models.models}
     if any(devices.values()) and hardware.compile == "step":  # XLA compiles a function for one device.
         hardware = replace(hardware, compile="off")
-    user_tickers = _build_user_tickers(settings)
     with memory_advice("hid_size, ff_size or the number of layers"):
-        problem = _build_problem(settings, task, models, devices)
-        step = _build_step(settings, problem, hardware, ranks, folder)
+        problem = _build_problem(settings, task_of_run(vars(settings)), models, devices)
+        return _build_step(settings, problem, hardware, ranks, folder)
+
+
+def assemble_run(launch: Launch, step: Step, ranks: Ranks, folder: RunFolder, started: float) -> Run:
+    """Returns the run, restored to the plan's origin. The launch `started` at that time on the monotonic clock."""
+    settings, models, plan = launch
+    size = sum(weight.shape.num_elements() for weight in step.weights.values())
+    log.info("Training %s weights on %s", f"{size:,}", step.hardware)
+    if ranks.size > 1:
+        log.info("%d processes sum their gradients through %s", ranks.size, step.reducer.name)
+    user_tickers = _build_user_tickers(settings)
     schedule = Schedule(settings, models.first.spec.hp.hid_size)
     run = Run(settings, ranks, folder, step, schedule, plan.corpus, plan.history, user_tickers=user_tickers)
-    networks = {name: part.model for name, part in problem.parts.items()}
-    evaluators = task.evaluators(models, networks, plan.dev_sets, settings, hardware, ranks)
+    networks = {name: part.model for name, part in cast(DefaultProblem, step.problem).parts.items()}
+    evaluators = task_of_run(vars(settings)).evaluators(models, networks, plan.dev_sets, settings, step.hardware, ranks)
     run.tickers = list(_tickers_in_order(run, plan, evaluators, started))
     if isinstance(plan.origin, Snapshot):
         resume(run, plan.origin)
@@ -88,18 +90,29 @@ def reason_to_stay_finished(run: Run) -> str | None:
     return None
 
 
+def deal_updates(
+    settings: Settings, step: Step, ranks: Ranks, stream: CostBufferIterator | None, position: Position, batches: int
+) -> RoundRobinIterator:
+    """Returns this rank's share of the updates that rank 0's `stream` makes, each of that many `batches`."""
+    shapes = TightShapes()
+    if step.hardware.compile == "step":
+        shapes = FewShapes(settings.batch_len if MAKERS[settings.batch_maker].has_budget else 0)
+    arrange = partial(_lay_out_for_lanes, shapes, step.hardware.lanes)
+    return RoundRobinIterator(ranks, stream, position, batches, arrange, step.problem.targets)
+
+
+def batch_advice(settings: Settings) -> AbstractContextManager[None]:
+    """Turns running out of memory in an update into a message that names the batches' setting."""
+    name = "len" if MAKERS[settings.batch_maker].has_budget else "size"
+    return memory_advice(f"--batch-{name}, and raise --update-batches to match")
+
+
 def train_run(run: Run, stream: CostBufferIterator | None) -> Ending:
     """Deals the batches of rank 0's `stream` to the ranks, and runs the loop on them."""
     settings = run.settings
-    hardware = run.step.hardware
-    has_budget = MAKERS[settings.batch_maker].has_budget
-    shapes = TightShapes()
-    if hardware.compile == "step":
-        shapes = FewShapes(settings.batch_len if has_budget else 0)
     batches_per_update = settings.batches_per_update(run.history.ranks)
-    arrange = partial(_lay_out_for_lanes, shapes, hardware.lanes)
-    updates = RoundRobinIterator(run.ranks, stream, run.position, batches_per_update, arrange, run.step.problem.targets)
-    with memory_advice(f"--batch-{'len' if has_budget else 'size'}, and raise --update-batches to match"):
+    updates = deal_updates(settings, run.step, run.ranks, stream, run.position, batches_per_update)
+    with batch_advice(settings):
         ending = loop(run, updates)
     if settings.tfdbg:
         tf.debugging.experimental.disable_dump_debug_info()
@@ -133,8 +146,6 @@ def _build_step(
     reducer = choose_reducer(settings, ranks)
     if hardware.is_gpu and ranks.size > 1 and not reducer.has_nccl:
         log.warning("Gradients go through the host's memory, which is slow; run make horovod HOROVOD=nccl")
-    size = sum(weight.shape.num_elements() for weight in problem.weights.values())
-    log.info("%s weights on %s; %d rank(s) through %s", f"{size:,}", hardware, ranks.size, reducer.name)
     return Step(problem, optimizer, hardware, reducer, averages=bool(settings.moving_average))
 
 
@@ -186,6 +197,7 @@ def _tickers_in_order(run: Run, plan: Plan, evaluators: Evaluators, started: flo
         yield stoppers.TimeLimitStopper(started + 60 * settings.time_limit_minutes)
     if is_master:
         yield SaveLoad(settings)
+    yield from evaluators.final_tickers
     if plan.test_sets:
         yield FinalTest([evaluators.loss, *evaluators.other_measures], plan.test_sets)
 

@@ -42,6 +42,7 @@ class Evaluators(NamedTuple):
     loss: Measure  # Every task has a dev loss, at the interval `score-dev-every`.
     other_measures: Sequence[Measure] = ()  # The test set gets these too.
     tickers: Sequence[Ticker] = ()  # They apply the other measures to the dev sets.
+    final_tickers: Sequence[Ticker] = ()  # They come after the last checkpoint, and before the test.
 
 
 class LineScorer(NamedTuple):
@@ -63,6 +64,8 @@ class Task(ABC, Generic[SpecType]):
 
     spec_type: type[SpecType]
     preset: ClassVar[str]  # The shipped config for a run that gives no hp.
+    self_choosing_config: ClassVar[str] = ""  # The one for a run that gives no vocabulary either, if there is one.
+    next_command: ClassVar[str] = "nmt score --folder {folder} --src FILE"  # A finished run suggests it.
     trains_several_models: ClassVar[bool] = False
     metric_hint: ClassVar[str] = ""  # It is added to the refusal of a best-metric that is not measured.
     score_flags: ClassVar[type]  # The record of the flags that `nmt score` takes for this task.

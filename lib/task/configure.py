@@ -16,33 +16,47 @@ from ..settings.original import PROBLEM_ALIASES
 from ..settings.sources import find_config, read_yaml, shipped_configs
 from ..settings.training import Settings
 from ..train.folder import ABOUT, RunFolder
-from .recipe import beneath, choose_recipe, vocabularies_of
+from .recipe import LIMITS, beneath, choose_recipe, fit, names_vocabulary, vocabularies_of
 from .registry import task_of_run
+from .rules import Situation
 
 
 def configure(flags: Mapping[str, Any]) -> Settings:
-    """Returns the checked settings of the run that the `flags` begin or resume."""
-    given = schema.check(Settings, flags)
-    shipped_config = ""
-    if given.get("config"):
-        path = find_config(given["config"])
-        if path in shipped_configs().values():
-            shipped_config = path.stem
-        else:
-            given = override(_read_config_file(path, has_folder_flag="folder" in given), given)
+    """Returns the checked settings of the run that the `flags` begin or resume.
+
+    Where they have a `draft`, the choices that depend on the corpus are provisional.
+    """
+    given, shipped_config = _with_config_file(schema.check(Settings, flags))
     resumed = _run_to_resume(given.get("folder", ""))
-    recipe = choose_recipe(given, shipped_config, resumed)
-    lower = beneath(recipe, given)
+    if not resumed and given.get("budget") and any(given.get(name) for name in LIMITS):
+        raise UsageError("give --budget, or else --epochs or --num-batches; each says how long the run is")
+    recipe, draft = choose_recipe(given, shipped_config, resumed)
     stored = resumed.read_config()[0] if resumed else {}
     earlier = resumed or RunFolder(given.get("init_from", ""))
-    if given.get("init_from") or stored.get("init_from"):
-        lower = schema.merge(lower, vocabularies_of(earlier, given))
-    values = _with_sizes_of(stored, override(lower, given))
-    if unnamed := sorted(filter(is_users_class, _classes(values) - _classes(given))):
+    own = given
+    if given.get("init_from") or stored.get("init_from") or (resumed and not names_vocabulary(given)):
+        own = override(vocabularies_of(earlier, given), given)
+    if recipe and draft:
+        settings = fit(recipe, draft._replace(given=own), Situation())
+    else:
+        settings = Settings(**_with_sizes_of(stored, override(beneath(recipe, given), own)), recipe=recipe)
+    if unnamed := sorted(filter(is_users_class, _classes(vars(settings)) - _classes(given))):
         raise UsageError(f"{earlier.path} was trained with {unnamed[0]}; if you trust that code, name it here too")
-    settings = Settings(**values, recipe=recipe)
     _check(settings)
     return settings
+
+
+def _with_config_file(flags: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    """Returns the `flags` over the user's config file if they name one, and the shipped config if they name that."""
+    if not flags.get("config"):
+        return flags, ""
+    path = find_config(flags["config"])
+    if path in shipped_configs().values():
+        return flags, path.stem
+    values = _read_config_file(path, has_folder_flag="folder" in flags)
+    # A flag that says how long the run is takes the place of the file's other way to say so.
+    replaced = LIMITS if flags.get("budget") else ["budget"] if any(name in flags for name in LIMITS) else []
+    return override({name: value for name, value in values.items() if name not in replaced}, flags), ""
 
 
 def _run_to_resume(path: str) -> RunFolder | None:

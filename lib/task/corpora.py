@@ -70,6 +70,14 @@ def prepare(settings: Settings) -> Prepared:
     return Prepared(models, plan, stream, selections, corpora, common_languages(corpora))
 
 
+def revise(prepared: Prepared, settings: Settings) -> Prepared:
+    """Returns the same text with the models and the batches of other settings, which keep the same pairs."""
+    task = task_of_run(vars(settings))
+    models = prepared.models.with_hp_of(settings)
+    examples = [task.examples(models.first.spec, selection) for selection in prepared.selections]
+    return replace(prepared, models=models, stream=_stream(settings, examples, prepared.selections))
+
+
 def dump_batches(prepared: Prepared, folder: Path, count: int) -> None:
     """Writes a file each for the source and the target of the first batches, with a line of tokens for an example."""
     text_fields = prepared.models.text_fields

@@ -106,6 +106,14 @@ class ModelSet(Generic[SpecType]):
         """Returns the set of a run without --models."""
         return ModelSet([NamedModel("", spec, ModelOptions())])
 
+    def with_hp_of(self, settings: Settings) -> "ModelSet[SpecType]":
+        """Returns the same models with the hyperparameters that these settings give them."""
+        models = []
+        for model, options in zip(self.models, model_options(vars(settings)).values()):
+            hp = model.spec.load_hp(options.class_, options.hp)
+            models.append(NamedModel(model.name, replace(model.spec, hp=hp), options))
+        return ModelSet(models)
+
     def resolve(self, settings: Settings) -> Settings:
         """Returns the settings with every hp filled in.
 

@@ -1,11 +1,14 @@
 """What rank 0 settles about a launch before TensorFlow is loaded."""
 
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+from ..settings.training import Settings
 from ..train.checkpoints import Snapshot, Start
 from ..train.evalset import EvalSet
 from ..train.history import Change, History
 from ..train.tickers.base import Metric
+from .model_set import ModelSet
 
 
 @dataclass
@@ -23,3 +26,19 @@ class Plan:
     history: History = field(default_factory=History)
     goes_back_to: int | None = None  # The checkpoints after this step are to be set aside.
     changes_that_need_training: list[Change] = field(default_factory=list)
+
+
+class Launch(NamedTuple):
+    """All that a rank needs in order to build its part of the run."""
+
+    settings: Settings
+    models: ModelSet[Any]
+    plan: Plan
+
+
+class Forecast(NamedTuple):
+    """How long a new run is expected to be, from its first update on."""
+
+    updates: int
+    epochs: float
+    seconds: float

@@ -1,7 +1,7 @@
 """A run's recipe: the settings that lie beneath the user's own flags and config file.
 
-They come from a shipped config, the preset, or the run that is fine-tuned. The run folder keeps them, so that the
-same command resumes the run after any of those has changed.
+They come from a shipped config and its rules, the preset, or the run that is fine-tuned. The run folder keeps them,
+so that the same command resumes the run after any of those has changed.
 """
 
 import json
@@ -11,18 +11,25 @@ from pathlib import Path
 from typing import Any, Literal, get_origin
 
 from ..console import log
+from ..errors import UsageError
 from ..settings import schema, training
+from ..settings.augmentation import AugmentationSettings
+from ..settings.duration import parse_duration
 from ..settings.layering import override
 from ..settings.model import model_options
 from ..settings.sources import read_yaml, shipped_configs
 from ..settings.span import Span
-from ..settings.training import Recipe, Settings
+from ..settings.training import Draft, Recipe, Settings
 from ..train.folder import RunFolder
 from .model_set import factor_roles, voc_path
 from .registry import task_of_model
+from .rules import SELF_CHOOSING, Situation, choose_for_fine_tuning, choose_for_new_model
 
+LIMITS = ("num_batches", "epochs")
+_SHAPE_THE_BATCHES = ("hp", "optimizer_opts", "max_srclen", "max_dstlen")
 # What fine-tuning inherits. Nothing here names a file or a service, and classes must be named again.
 _INHERITED = {
+    *schema.fields(AugmentationSettings),
     *schema.fields(training.BatchSettings),
     *schema.fields(training.OptimizerSettings),
     *("model", "models", "hp", "problem", "problem_opts", "max_srclen", "max_dstlen"),
@@ -37,27 +44,56 @@ RECIPE_SETTINGS = {*_INHERITED, "best_metric"} | {
 }
 
 
-def choose_recipe(given: Mapping[str, Any], config: str, resumed: RunFolder | None) -> Recipe | None:
+def choose_recipe(given: dict[str, Any], config: str, resumed: RunFolder | None) -> tuple[Recipe | None, Draft | None]:
     """Returns the recipe for a command with the user's `given` settings and the shipped `config`, if it names one.
 
     A run that is resumed keeps its own, unless the command names another config.
+    There is a draft too if rules or a budget have yet to complete the recipe.
     """
     if not resumed:
         parent = RunFolder(given["init_from"]) if given.get("init_from") else None
-        return _compose(given, config, parent, read_shipped)
+        config = config or _implied_config(given, parent)
+        rules = _rules_of(config, parent)
+        recipe = _compose(given, rules or config, parent, read_shipped)
+        draft = Draft(rules, recipe.settings, given) if rules or given.get("budget") else None
+        return recipe._replace(config=config or recipe.config), draft
     stored, about = resumed.read_config()
     kept = about.get("recipe")
+    _refuse_other_budget(given.get("budget", ""), (kept or {}).get("budget", ""), resumed)
     if kept and config in ("", kept["config"]):
-        settings = schema.check(Settings, kept["settings"])
-        return Recipe(kept["config"], {name: settings[name] for name in settings if name in RECIPE_SETTINGS})
+        checked = schema.check(Settings, kept["settings"])
+        settings = {name: checked[name] for name in checked if name in RECIPE_SETTINGS}
+        return Recipe(kept["config"], settings, kept.get("budget", ""), kept.get("is_fitted", False)), None
+    if kept and config in SELF_CHOOSING:
+        raise UsageError(f"{resumed.path} did not begin with --config {config}; use a new folder, or remove that flag")
     parent = resumed if stored.get("init_from") else None
     recipe = _compose(given, config, parent, read_shipped if kept else _read_unrecorded)
-    return recipe if recipe.settings else None
+    return (recipe if recipe.settings else None), None
+
+
+def fit(recipe: Recipe, draft: Draft, situation: Situation, measured: Mapping[str, Any] | None = None) -> Settings:
+    """Returns the settings that the draft's rules choose in this situation, with the `measured` ones over those."""
+    chosen: dict[str, Any] = {}
+    if draft.rules == "default":
+        chosen = choose_for_new_model(situation, draft.given)
+    elif draft.rules == "finetune":
+        inherited = {name: draft.fixed[name] for name in _SHAPE_THE_BATCHES if name in draft.fixed}
+        chosen = choose_for_fine_tuning(situation, override(inherited, draft.given))
+    settings = override(draft.fixed, schema.check(Settings, schema.merge(chosen, measured or {})))
+    recipe = Recipe(recipe.config, settings, draft.given.get("budget", ""), is_fitted=True)
+    return Settings(**override(beneath(recipe, draft.given), draft.given), recipe=recipe, draft=draft)
 
 
 def beneath(recipe: Recipe | None, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the recipe's settings. What is `given` for the whole run is taken out of each model's own options."""
+    """Returns the recipe's settings, less those for which the user has `given` something to take their place.
+
+    What is given for the whole run is taken out of each model's own options.
+    """
     settings = dict(recipe.settings) if recipe else {}
+    if recipe and recipe.is_fitted and any(given.get(name) for name in LIMITS):
+        settings = _without(settings, LIMITS)
+    if "len_alpha" in given.get("hp", {}) or not given.get("translate_dev", True):
+        settings.pop("fit_len_alpha", None)
     if "models" in settings:
         settings["models"] = {
             name: _without(options, ["class"] if given.get("model") else [])
@@ -65,6 +101,36 @@ def beneath(recipe: Recipe | None, given: Mapping[str, Any]) -> dict[str, Any]:
             for name, options in settings["models"].items()
         }
     return settings
+
+
+def names_vocabulary(given: Mapping[str, Any]) -> bool:
+    """Tells whether the settings name a source vocabulary, as the original's scripts do."""
+    return bool(given.get("ivoc")) or any(options.inp_voc for options in model_options(given).values())
+
+
+def _implied_config(given: Mapping[str, Any], parent: RunFolder | None) -> str:
+    """Returns the self-choosing config of a command that names none, or nothing if it does not get one."""
+    if parent:  # A schedule that was fitted to the parent's corpus would not suit another.
+        return "finetune" if (parent.read_config()[1].get("recipe") or {}).get("is_fitted") else ""
+    has_own_model = given.get("config") and given.get("hp")
+    if names_vocabulary(given) or has_own_model:
+        return ""
+    return task_of_model(given.get("model", Settings.model)).self_choosing_config
+
+
+def _rules_of(config: str, parent: RunFolder | None) -> str:
+    """Returns the config whose rules apply. A parent's model is given, so only the rules of fine-tuning are left."""
+    if config not in SELF_CHOOSING:
+        return ""
+    return "finetune" if parent else config
+
+
+def _refuse_other_budget(budget: str, first_budget: str, folder: RunFolder) -> None:
+    if budget and not (first_budget and parse_duration(budget) == parse_duration(first_budget)):
+        raise UsageError(
+            f"{folder.path} was planned {f'for --budget {first_budget}' if first_budget else 'without --budget'}; "
+            "restore that, or use a new --folder. To train it for longer, give more --num-batches with --reset-horizon"
+        )
 
 
 def vocabularies_of(folder: RunFolder, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -92,7 +158,8 @@ def read_shipped(name: str) -> dict[str, Any]:
 def _read_unrecorded(name: str) -> dict[str, Any]:
     """Returns a shipped config as it was before run folders recorded their recipes. That file must never change."""
     recipes = json.loads(resources.files("tickmt.configs").joinpath("unrecorded-recipes.json").read_bytes())
-    return schema.check(Settings, recipes[name]) if name in recipes else read_shipped(name)
+    name_then = "default" if name == "small" else name
+    return schema.check(Settings, recipes[name_then]) if name_then in recipes else read_shipped(name)
 
 
 def _compose(

@@ -26,7 +26,8 @@ _STARTING_WEIGHTS = ("init_from", "pre_init_model_checkpoint", "pre_init_state_c
 # These leave no trace in the weights, or name files whose contents are compared instead.
 _NOT_COMPARED = {
     *("folder", "config", "end_of_params", "cache_dir", "dump_dir", "dump_first_n", "time_limit_minutes"),
-    *("profile", "profile_level", "tfdbg", "wandb_project", "reset_horizon", "resume_from"),
+    *("profile", "profile_level", "tfdbg", "wandb_project", "reset_horizon", "resume_from", "budget"),
+    "fit_len_alpha",
     *("model", "models", "hp", "ivoc", "ovoc", "feat_vocs", "train_src", "train_dst", "corpora"),
     *("dev_src", "dev_dst", "dev_classes", "test_src", "test_dst", "test_tag"),
 }

@@ -3,68 +3,66 @@
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 from .. import hardware
 from ..console import log, recorded_log
-from ..data.stream import CostBufferIterator
 from ..distributed.ranks import Ranks
-from ..settings.sources import require
 from ..settings.training import Settings
-from ..train.checkpoints import Snapshot, Start
+from ..train.checkpoints import Snapshot
 from ..train.folder import RunFolder
 from ..train.run import Ending, Run
-from .corpora import dump_batches, prepare
-from .model_set import ModelSet
-from .plan import Plan
-from .registry import load_models
-from .resuming import plan_resumption, refuse_idle_changes
+from .announcements import announce_plan, announce_result, corpus_facts
+from .corpora import dump_batches
+from .planner import Planner
+from .resuming import refuse_idle_changes
 
 
 def train(settings: Settings, ranks: Ranks) -> Ending:
     """Begins or resumes the run in `settings.folder`, and returns how this launch ended. All ranks call it."""
     started = time.monotonic()
     folder = RunFolder(settings.folder)
-    stream: CostBufferIterator | None = None  # Only rank 0 has the training data.
+    planner = Planner(settings, folder, ranks)
     with ExitStack() as stack:
         write_log_to = stack.enter_context(recorded_log())
+        launch = ranks.on_master(lambda: planner.begin(stack))
+        machine = hardware.start(launch.settings, ranks.local_rank, ranks.local_size)
+        from .assembly import assemble_run, build_step, reason_to_stay_finished, train_run
+        from .budget import fit_to_machine
 
-        def plan_launch() -> tuple[Settings, ModelSet[Any], Plan]:
-            nonlocal stream
-            require(settings, "folder")
-            with ranks.all_cores():
-                prepared = prepare(settings)
-            stream = prepared.stream
-            models = prepared.models
-            plan = prepared.plan
-            stack.enter_context(folder.claim(models.identity))
-            resolved = plan_resumption(models.resolve(settings), plan, folder, ranks.size)
-            plan.origin = plan.origin or _read_start(resolved, models)
-            if settings.dump_dir:
-                dump_batches(prepared, Path(settings.dump_dir), settings.dump_first_n)
-            return resolved, models, plan
-
-        resolved, models, plan = ranks.on_master(plan_launch)
-        machine = hardware.start(resolved, ranks.local_rank, ranks.local_size)
-        from .assembly import assemble_run, reason_to_stay_finished, train_run
-
-        run = assemble_run(resolved, models, plan, machine, ranks, folder, started)
+        forecast = None
+        if settings.draft and not isinstance(launch.plan.origin, Snapshot):
+            launch, step, forecast = fit_to_machine(planner, launch, machine, started)
+        else:
+            step = build_step(launch, machine, ranks, folder)
+        run = assemble_run(launch, step, ranks, folder, started)
         if reason := reason_to_stay_finished(run):
-            ranks.on_master(lambda: refuse_idle_changes(plan, folder, reason))
+            ranks.on_master(lambda: refuse_idle_changes(launch.plan, folder, reason))
         if ranks.is_master:
-            _open_folder(run, models, plan)
+            summary = announce_plan(run, planner.prepared, forecast) if forecast else None
+            _open_folder(run, planner, summary)
             write_log_to(folder.path / "train.log")
             stack.enter_context(folder.running(lambda: run.health.healthy_step))
-        ending = train_run(run, stream)
+        ending = train_run(run, planner.stream)
         state = "finished" if ending.is_finished else "stopped"
         log.info("%s: %s%s", state.title(), ending.reason, "" if ending.is_finished else "; the same command resumes")
         ranks.on_master(lambda: folder.write_status(state, ending.reason, run.clock.step))
+        if ranks.is_master and ending.is_finished:
+            announce_result(run, launch)
         return ending
 
 
-def _open_folder(run: Run, models: ModelSet[Any], plan: Plan) -> None:
-    """Makes this launch's first changes to the folder, once nothing can be refused any more."""
+def _open_folder(run: Run, planner: Planner, summary: dict[str, str] | None) -> None:
+    """Makes this launch's first changes to the folder, once nothing can be refused any more.
+
+    A new run stores the `summary` of its plan, if it has one. A resumed run keeps its own.
+    """
     folder = run.folder
+    prepared = planner.prepared
+    plan = prepared.plan
+    if run.settings.dump_dir:
+        dump_batches(prepared, Path(run.settings.dump_dir), run.settings.dump_first_n)
+    if not summary and run.clock.step and folder.config.exists():
+        summary = folder.read_config()[1].get("plan")
     if plan.goes_back_to is not None:
         folder.checkpoints.set_aside(plan.goes_back_to, folder.path / "metrics.jsonl", folder.config)
         run.wants_checkpoint = run.clock.step > 0  # That brings model-latest.npz back.
@@ -74,23 +72,5 @@ def _open_folder(run: Run, models: ModelSet[Any], plan: Plan) -> None:
     if plan.history.ranks > run.ranks.size:
         log.info("An update still has %d batches", run.settings.batches_per_update(plan.history.ranks))
     changes = [change._asdict() | {"setting": change.name} for change in plan.history.changes]
-    models.save(folder, run.settings, changes=changes)
-
-
-def _read_start(settings: Settings, models: ModelSet[Any]) -> Start | None:
-    """Reads what a new run takes from another, if the settings name one."""
-    parent_models = None
-    if settings.pre_init_model_checkpoint:
-        path = Path(settings.pre_init_model_checkpoint)
-    elif settings.init_from:
-        parent_run = RunFolder(settings.init_from)
-        path = parent_run.checkpoints.find()
-        parent_models = load_models(parent_run)
-    else:
-        return None
-    start = Start(path, models.read_weights(path, settings.pre_init_partial, parent_models))
-    if settings.pre_init_state_checkpoint:
-        snapshot = Snapshot.read(path, Path(settings.pre_init_state_checkpoint))
-        start.state = snapshot.state
-        start.step = snapshot.progress["step"]
-    return start
+    facts = {"plan": summary or {}, "corpora": corpus_facts(prepared), "changes": changes}
+    prepared.models.save(folder, planner.with_lasting_paths(run.settings), **facts)

@@ -70,9 +70,16 @@ class RunFolder:
         about["sizes"] = {name: settings.hp[name] for name in SIZES if name in settings.hp}
         if recipe := settings.recipe:
             # The copy keeps YAML from writing the dicts that the settings share as aliases.
-            about["recipe"] = {"config": recipe.config, "settings": deepcopy(schema.plain(recipe.settings))}
-        values = schema.dump(settings) | {"config": "", "resume_from": None}
+            about["recipe"] = recipe._replace(settings=deepcopy(schema.plain(recipe.settings)))._asdict()
+        # The budget has become a number of updates, so that this file repeats the run exactly.
+        values = schema.dump(settings) | {"config": "", "budget": "", "resume_from": None}
         stored = {ABOUT: about} | {schema.dashed(name): value for name, value in values.items()}
+        write_text(self.config, yaml.safe_dump(stored, sort_keys=False, allow_unicode=True))
+
+    def store_hp(self, **hp: Any) -> None:
+        """Changes some hyperparameters in config.yaml."""
+        stored = read_yaml(self.config)
+        stored["hp"] |= hp
         write_text(self.config, yaml.safe_dump(stored, sort_keys=False, allow_unicode=True))
 
     def write_status(self, state: str, reason: str = "", step: int | None = None, **facts: Any) -> None:

@@ -15,6 +15,7 @@ from ...settings.schema import setting
 from ...settings.sources import require
 from ...settings.training import Settings
 from ...train.evalset import LOSS_SCORES, EvalSet, encode_for_scoring
+from ...train.tickers.base import Ticker
 from ..base import EvalText, Evaluators, LineScorer, SourceFlag, Task
 from ..loading import WeightsChoice, read_spec
 from ..model_set import ModelSet
@@ -44,7 +45,9 @@ class TranslationTask(Task[TranslationSpec]):
     """An example is a line of the corpus, with a side for the source, each of its factors, and the target."""
 
     spec_type = TranslationSpec
-    preset = "default"
+    preset = "small"
+    self_choosing_config = "default"
+    next_command = "nmt translate --folder {folder} --input FILE"
     trains_several_models = True
     metric_hint = " (BLEU and chrF need --translate-dev)"
     score_flags = _ScoreFlags
@@ -109,16 +112,20 @@ class TranslationTask(Task[TranslationSpec]):
     ) -> Evaluators:
         """Returns the dev loss, and BLEU and chrF with the ticker that translates the dev sets."""
         from .evaluation import LossMeasure, TranslateTicker, TranslationMeasure
+        from .length_penalty import LengthPenaltyTicker
 
         loss = LossMeasure(networks, hardware, ranks, settings.dev_batch_len)
         translation = TranslationMeasure(models, networks, hardware, Ranks() if settings.translate_on_master else ranks)
         if not translation.engines:
             return Evaluators(loss)
-        tickers = []
+        tickers: list[Ticker] = []
+        final_tickers: list[Ticker] = []
         if settings.translate_dev and dev_sets:
             interval = settings.translate_dev_every
             tickers.append(TranslateTicker(translation, dev_sets, interval, settings.translate_dev_initial, loss))
-        return Evaluators(loss, [translation], tickers)
+        if settings.fit_len_alpha and dev_sets:
+            final_tickers.append(LengthPenaltyTicker(translation.engines, dev_sets[0]))
+        return Evaluators(loss, [translation], tickers, final_tickers)
 
     def line_scorer(self, flags: Mapping[str, Any], ranks: Ranks) -> LineScorer:
         """Scores each pair with its target's summed log-probability."""

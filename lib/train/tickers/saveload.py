@@ -41,7 +41,8 @@ class SaveLoad(Ticker):
         run.folder.checkpoints.wait(allowed=math.inf)
         minutes = self.settings.checkpoint_every_minutes
         is_overdue = bool(minutes) and time.monotonic() - self.saved_at >= 60 * minutes
-        run.wants_checkpoint |= is_overdue or run.is_due(self.settings.checkpoint_every_steps)
+        fixes_plan = bool(run.settings.budget) and run.clock.step == 1  # Another launch would time other updates.
+        run.wants_checkpoint |= is_overdue or fixes_plan or run.is_due(self.settings.checkpoint_every_steps)
 
     def before_slow_work(self, run: Run) -> None:
         """Writes a temporary checkpoint, unless this step has one."""

@@ -1,0 +1,219 @@
+"""The rules by which the configs `default` and `finetune` choose their settings.
+
+Nearly everything follows from two numbers: the tokens in the corpus, and the tokens that the run will see.
+docs/recipe.md says where the rules were measured, and where they extrapolate.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..settings.layering import override_hp
+from ..settings.training import Settings
+
+SELF_CHOOSING = ("default", "finetune")
+DEV_TRANSLATION_COST = 4  # Translating a token with a beam takes about as long as training on so many.
+_HOUR = 3600
+_TOKENS_PER_WEIGHT = 4  # A larger model is better only if the run shows it this many tokens for each weight.
+_R_DROP_PASSES = 80  # From here on, half as many passes with R-Drop are better.
+_MAX_BATCH_LEN = 8192  # A larger update is added up from several batches.
+_MIN_BATCH_LEN = 512
+_DEV_SHARE = 0.04  # Translating the dev sets takes about this share of the time.
+
+
+class Size(NamedTuple):
+    """A model's width and layers, and the fewest target tokens that a corpus needs in order to deserve it."""
+
+    width: int
+    encoder_layers: int
+    decoder_layers: int
+    corpus_tokens: float
+
+
+SIZES = (
+    Size(64, 2, 2, 0),
+    Size(96, 3, 2, 0),
+    Size(128, 4, 2, 1e5),
+    Size(160, 4, 2, 3e5),
+    Size(192, 4, 2, 1e6),
+    Size(256, 4, 2, 2e6),
+    Size(320, 6, 3, 3e6),
+    Size(512, 6, 6, 2.5e7),  # Transformer base.
+    Size(1024, 6, 6, 4e8),  # Transformer big.
+)
+AUGMENTATION = {"augment_stand_ins": 0.1}
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What the rules go by. The defaults stand in for a corpus that has not been read yet."""
+
+    corpus_tokens: float = 1e6  # The target tokens in an epoch.
+    dev_tokens: int = 0
+    vocabulary: int = 8000
+    is_joint: bool = False  # Whether every model has one vocabulary for both sides.
+    ranks: int = 1
+    work: float | None = None  # What the budget buys on this machine, in the units of `cost_per_token`.
+
+
+def vocabulary_size(text_bytes: float, budget_seconds: float) -> int:
+    """Returns the number of joint subwords for a corpus with so much text on both sides together.
+
+    A large output layer is slow, so a short budget gets a smaller one. The machine has no say in this, so that
+    `nmt prepare` can run on another than `nmt train`.
+    """
+    for_corpus = 1500 * (text_bytes / 1e5) ** 0.4
+    for_budget = 4000 * max(1, budget_seconds / _HOUR) if budget_seconds else math.inf
+    return int(round(min(max(for_corpus, 1000), for_budget, 32_000), -2))
+
+
+def usual_speed(cores: int, gpus: int, precision: str) -> float:
+    """Returns the work that one rank usually does in a second. It stands until some updates have been timed."""
+    if gpus:
+        return 2e13
+    return (9e10 if precision == "float32" else 2.7e11) * cores**0.9
+
+
+def cost_per_token(hp: Mapping[str, Any], vocabulary: int) -> float:
+    """Returns the work of training on a target token and a source token, as operations in large matrix products.
+
+    Each weight takes six operations. A narrow model takes longer than that, as more of its work is element-wise.
+    """
+    width = hp["hid_size"]
+    passes = 2 if hp.get("r_drop") else 1
+    return passes * 6 * (_layer_weights(hp) + vocabulary * width) * (1 + 90 / width)
+
+
+def choose_for_new_model(situation: Situation, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the settings of `default` that vary. They suit what the user has `given`, which overrides them."""
+    given_hp = given.get("hp", {})
+    size = _choose_size(situation, given)
+    hp = _architecture(size, given_hp) | {"share_emb": situation.is_joint}
+    tokens = _tokens_seen(situation, given, override_hp(hp, given_hp), _passes_from_scratch(situation))
+    has_r_drop = given.get("model", Settings.model) == "transformer" and not given.get("models")
+    if has_r_drop and situation.work and tokens >= _R_DROP_PASSES * situation.corpus_tokens:
+        hp["r_drop"] = 1.25
+        tokens = _tokens_seen(situation, given, override_hp(hp, given_hp), 0)
+    passes = tokens / situation.corpus_tokens
+    can_memorise = 2 * _layer_weights(override_hp(hp, given_hp)) > situation.corpus_tokens
+    most_dropout = (0.2 if "r_drop" in hp else 0.3) if can_memorise else 0.1
+    hp["res_dropout"] = round(_clip(0.065 * math.log2(passes / 3), 0, most_dropout), 2)
+    repeats_often = can_memorise and passes >= 10
+    hp["label_smoothing"] = 0.2 if repeats_often and "r_drop" not in hp else 0.1
+    updates = tokens / _update_tokens(tokens)
+    rate = 0.01 * (128 / given_hp.get("hid_size", size.width)) ** 0.5 * min(1, 3500 / updates) ** 0.3
+    chosen = {
+        "hp": hp,
+        "learning_rate": float(f"{min(rate, 0.012):.2g}"),
+        "optimizer_opts": {"weight_decay": 0.2 if repeats_often else 0.1},
+        "fit_len_alpha": not given.get("models"),
+    }
+    return chosen | AUGMENTATION | _schedule(situation, given, tokens, _passes_from_scratch(situation))
+
+
+def choose_for_fine_tuning(situation: Situation, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the settings of `finetune` that vary. What is `given` includes the parent's hp."""
+    passes = round(_clip(2e5 / situation.corpus_tokens, 4, 40))
+    hp = override_hp(_architecture(SIZES[0], {}), given.get("hp", {}))
+    tokens = min(_tokens_seen(situation, given, hp, passes), most_passes("finetune") * situation.corpus_tokens)
+    return _schedule(situation, given, tokens, passes)
+
+
+def most_passes(config: str) -> float:
+    """Returns the passes over the corpus at which a run ends although some of its budget is left."""
+    return {"default": 400, "finetune": 40}.get(config, math.inf)
+
+
+def _passes_from_scratch(situation: Situation) -> float:
+    """Returns the length of a run for which the user gave none."""
+    passes = _clip(20 * (4e5 / situation.corpus_tokens) ** 0.35, 10, 100)
+    return float(f"{min(passes, 1e10 / situation.corpus_tokens):.2g}")
+
+
+def _choose_size(situation: Situation, given: Mapping[str, Any]) -> Size:
+    """Returns the largest model that the corpus deserves, and that the run is long enough for."""
+    chosen = SIZES[0]
+    for size in SIZES:
+        hp = _architecture(size, {})
+        tokens = _tokens_seen(situation, given, hp, _passes_from_scratch(situation))
+        if situation.corpus_tokens >= size.corpus_tokens and tokens >= _TOKENS_PER_WEIGHT * _layer_weights(hp):
+            chosen = size
+    return chosen
+
+
+def _architecture(size: Size, given_hp: Mapping[str, Any]) -> dict[str, Any]:
+    width = given_hp.get("hid_size", size.width)
+    return {
+        "hid_size": width,
+        "ff_size": 2 * width if width < 512 else 11 * width // 4,
+        "num_heads": width // 64 if width > 256 and width % 64 == 0 else 4,
+        "num_layers_enc": size.encoder_layers,
+        "num_layers_dec": size.decoder_layers,
+    }
+
+
+def _layer_weights(hp: Mapping[str, Any]) -> int:
+    """Returns about how many weights a model has outside its embedding tables."""
+    width = hp["hid_size"]
+    attention = 4 * width**2
+    feed_forward = 3 * width * (hp.get("ff_size") or width)
+    encoder_layers, decoder_layers = (
+        hp.get(f"num_layers_{stack}") or hp.get("num_layers", 6) for stack in ("enc", "dec")
+    )
+    return encoder_layers * (attention + feed_forward) + decoder_layers * (2 * attention + feed_forward)
+
+
+def _tokens_seen(situation: Situation, given: Mapping[str, Any], hp: Mapping[str, Any], passes: float) -> float:
+    """Returns the target tokens of the whole run: by the budget, or by the user's limits, or else in those `passes`."""
+    if situation.work:
+        return situation.work / cost_per_token(hp, situation.vocabulary)
+    limits = []
+    if given.get("epochs"):
+        limits.append(given["epochs"] * situation.corpus_tokens)
+    if updates := given.get("num_batches"):
+        tokens = 1e7
+        for _ in range(10):  # The size of an update depends on the result, which settles in a few rounds.
+            batch_len, batches = _batches(situation, given, tokens)
+            tokens = updates * batch_len * batches
+        limits.append(tokens)
+    return min(limits, default=passes * situation.corpus_tokens)
+
+
+def _update_tokens(tokens: float) -> float:
+    """Returns the best size of an update, in a run that sees so many tokens."""
+    return 4.2 * tokens**0.42
+
+
+def _batches(situation: Situation, given: Mapping[str, Any], tokens: float) -> tuple[int, int]:
+    """Returns the tokens in a batch and the batches in an update, which give every rank the same share."""
+    wanted = min(_update_tokens(tokens), situation.corpus_tokens)
+    each_rank = math.ceil(wanted / situation.ranks / given.get("batch_len", _MAX_BATCH_LEN))
+    each_rank = given.get("optimizer_opts", {}).get("sync_every_steps") or (1 if "batch_len" in given else each_rank)
+    batches = given.get("update_batches") or each_rank * situation.ranks
+    longest = max(given.get(name, getattr(Settings, name)) for name in ("max_srclen", "max_dstlen"))
+    batch_len = max(round(min(wanted / batches, _MAX_BATCH_LEN), -2), _MIN_BATCH_LEN, 2 * longest)
+    return given.get("batch_len", int(batch_len)), batches
+
+
+def _schedule(situation: Situation, given: Mapping[str, Any], tokens: float, passes: float) -> dict[str, Any]:
+    """Returns the batches, the dev intervals and the length, which is `passes` unless the user gave one."""
+    batch_len, batches = _batches(situation, given, tokens)
+    affordable = _DEV_SHARE * tokens / (DEV_TRANSLATION_COST * max(1, situation.dev_tokens))
+    translations = max(count for count in (2, 4, 5, 10, 20) if count <= max(2, affordable))
+    if situation.dev_tokens < 2000:  # The scores of so few sentences would pick the best weights by chance.
+        translations = 2
+    has_length = given.get("epochs") or given.get("num_batches")
+    has_own_sum = given.get("optimizer_opts", {}).get("sync_every_steps")
+    return {
+        "batch_len": batch_len,
+        "update_batches": 0 if batches == situation.ranks or has_own_sum else batches,
+        "epochs": 0.0 if has_length else float(passes),
+        "num_batches": Settings.num_batches,
+        "score_dev_every": f"{min(10, 100 / translations):g}%",
+        "translate_dev_every": f"{100 / translations:g}%",
+    }
+
+
+def _clip(value: float, least: float, most: float) -> float:
+    return min(max(value, least), most)
