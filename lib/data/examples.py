@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
@@ -111,8 +112,32 @@ class Mixture:
         values = tuple(map(np.concatenate, zip(*(batch.values for batch in batches))))
         return Batch(sides, scramble(grouped_names), values)
 
+    def order_of_take(self, names: Array) -> Array:
+        """Returns for each example that `take` gives its index in `names`."""
+        return np.concatenate([index for _, index in self._by_corpus(names)])
+
     def _by_corpus(self, names: Array) -> list[tuple[Examples, Array]]:
         """Returns each corpus that occurs in `names`, with the indices at which it does."""
         corpus_indices = names // _NAMES_PER_CORPUS % MAX_CORPORA
         present = np.unique(corpus_indices).tolist()
         return [(self.corpora[index], np.flatnonzero(corpus_indices == index)) for index in present]
+
+
+def take_batches(examples: Examples, batches: Sequence[Array], epoch: int) -> list[Batch]:
+    """Returns what `examples.take` gives for each batch's names, from one call, whose fixed cost may be high."""
+    names = np.concatenate(batches)
+    sizes = np.array([len(own) for own in batches])
+    joined = examples.take(names, epoch)
+    if isinstance(examples, Mixture):
+        batch_numbers = np.repeat(np.arange(len(batches)), sizes)[examples.order_of_take(names)]
+        joined = joined.take(np.argsort(batch_numbers, kind="stable"))
+    return [_slice(joined, start, end) for start, end in pairwise(offsets(sizes).tolist())]
+
+
+def _slice(batch: Batch, start: int, end: int) -> Batch:
+    """Returns the examples from `start` to before `end`, without copying their ids."""
+    sides = []
+    for side in batch.sides:
+        bounds = side.bounds[start : end + 1]
+        sides.append(Ragged(side.ids[bounds[0] : bounds[-1]], bounds - bounds[0]))
+    return Batch(tuple(sides), batch.keys[start:end], tuple(values[start:end] for values in batch.values))

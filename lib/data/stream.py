@@ -6,17 +6,19 @@ A *batch* is one of those cuts. A *buffer* holds the batches of some windows, wh
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from ..settings.training import BatchSettings
 from .batching import MAKERS, group_by_cost
-from .examples import Examples
-from .ragged import Array, Batch
+from .examples import Examples, take_batches
+from .ragged import Array, Batch, offsets
 from .shuffle import ShuffleIterator, random_keys
 
 _MIN_BUFFER_BATCHES = 1024
+_TOKENS_AT_ONCE = 1 << 19  # Batches are taken from the examples together, up to about so many tokens.
 
 
 class Position(NamedTuple):
@@ -54,24 +56,28 @@ class CostBufferIterator:
         with ThreadPoolExecutor(1) as ahead:
             next_buffer = ahead.submit(self._buffer, epoch, start)
             while True:
-                buffer = next_buffer.result()
-                end = start + sum(map(len, buffer))
+                buffer, costs = next_buffer.result()
+                counts = start + np.cumsum([len(names) for names in buffer])  # Examples taken after each batch.
+                end = int(counts[-1])
                 following = Position(epoch, end, end) if end < len(self.examples) else Position(epoch + 1)
                 next_buffer = ahead.submit(self._buffer, following.epoch, following.buffer_start)
                 epoch_key = random_keys(1, self.seed, epoch)  # It gives an example other dropout in each epoch.
-                taken = start
-                for names in buffer:
-                    taken += len(names)
-                    if taken > already_taken:
-                        batch = self.examples.take(names, epoch)
-                        after = following if taken == end else Position(epoch, start, taken)
-                        yield Batch(batch.sides, batch.keys ^ epoch_key, batch.values), after
+                first = int(np.searchsorted(counts, already_taken, "right"))
+                for batch, taken in zip(self._take(buffer[first:], costs[first:], epoch), counts[first:].tolist()):
+                    after = following if taken == end else Position(epoch, start, taken)
+                    yield Batch(batch.sides, batch.keys ^ epoch_key, batch.values), after
                 if following.epoch != epoch:
                     already_taken = 0
                 epoch, start, _ = following
 
-    def _buffer(self, epoch: int, start: int) -> list[Array]:
-        """Returns the examples' names for each batch in the buffer that begins `start` examples into the epoch."""
+    def _take(self, batches: list[Array], costs: Array, epoch: int) -> Iterator[Batch]:
+        """Yields the `batches`, which are given as their examples' names and their `costs` [batches]."""
+        starts = np.unique(offsets(costs)[:-1] // _TOKENS_AT_ONCE, return_index=True)[1].tolist()
+        for start, end in pairwise([*starts, len(batches)]):
+            yield from take_batches(self.examples, batches[start:end], epoch)
+
+    def _buffer(self, epoch: int, start: int) -> tuple[list[Array], Array]:
+        """Returns the batches of the buffer that begins `start` examples into the epoch, as `_cut_windows` does."""
         settings = self.settings
         shuffles_batches = "batch_shuffle_len" in MAKERS[settings.batch_maker].own_settings
         batch_shuffle_len = settings.batch_shuffle_len if shuffles_batches else 0
@@ -83,7 +89,7 @@ class CostBufferIterator:
             rng.shuffle(stretch)
         for stretch in _stretches(order, settings.cost_buffer_len):
             stretch[:] = stretch[group_by_cost(costs[stretch], rng)]
-        return [batches[index] for index in order]
+        return [batches[index] for index in order], costs[order]
 
     def _cut_windows(self, epoch: int, start: int, wanted: int, rng: np.random.Generator) -> tuple[list[Array], Array]:
         """Cuts windows from `start` on, until there are `wanted` batches or the epoch ends.

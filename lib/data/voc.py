@@ -19,6 +19,7 @@ from ..atomic import write_text
 from ..errors import UsageError
 from ..files import compression_of, fingerprint, read_small
 from .ragged import Array, Ragged
+from .stand_ins import STAND_INS
 from .text import tidy
 
 BOS, EOS, UNK = 0, 1, 2
@@ -140,6 +141,24 @@ class SubwordVoc(Voc):
     def decode(self, ids: Sequence[int], unknown: Sequence[str] | None = None) -> str:
         """Returns the text of `ids`. Byte fallback leaves no token unknown, so `unknown` is not used."""
         return tidy(self._pieces.decode(list(ids)).replace("\n", " "))  # A byte piece can spell a line end.
+
+    @cached_property
+    def spellings(self) -> list[str]:
+        """The text of each token, with its leading space. It is empty for special tokens and for bytes."""
+        return [
+            "" if index < len(SPECIALS) or self._pieces.is_byte(index) else token.replace(_SPACE_MARK, " ")
+            for index, token in enumerate(self.tokens)
+        ]
+
+    @property
+    def space_id(self) -> int:
+        """The id of a space that is a token of its own."""
+        return self._ids[_SPACE_MARK]
+
+    @property
+    def stand_in_ids(self) -> list[int]:
+        """The id of each stand-in, or no ids if the vocabulary was made without them."""
+        return [self._ids[char] for char in STAND_INS] if all(char in self._ids for char in STAND_INS) else []
 
     def _contents(self) -> dict[str, Any]:
         return {"sentencepiece": base64.b64encode(self.model).decode()}

@@ -1,0 +1,147 @@
+"""Finds the words in sentences of subword ids, and looks them up, without turning the ids into text.
+
+SentencePiece encodes each word apart from its neighbours. So putting one word's ids in the place of another's gives
+the ids that the changed text would get.
+"""
+
+import unicodedata
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ..ragged import Array, Ragged, offsets, ranges
+from ..shuffle import scramble
+from ..stand_ins import STAND_INS
+from ..text import tidy
+from ..voc import EOS, SubwordVoc
+
+UNKNOWN = 0  # The entry of each word that a lexicon lacks. Its text is empty.
+# These are the first words of the characters' Unicode names.
+_UNSPACED_SCRIPTS = {
+    *("CJK", "HIRAGANA", "KATAKANA", "KATAKANA-HIRAGANA", "IDEOGRAPHIC", "FULLWIDTH", "HALFWIDTH"),
+    *("THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN"),
+}
+_JOINERS = "\u200c\u200d"
+_MAX_WORD_TOKENS = 24
+_SLOTS_PER_WORD = 16
+_ID_BITS = 32
+
+
+def script_of(char: str) -> str:
+    """Returns the script of a letter as its Unicode name gives it, such as LATIN."""
+    return unicodedata.name(char, "").partition(" ")[0]
+
+
+def is_unspaced(text: str) -> bool:
+    """Tells whether the text ends in a script that puts no spaces between words."""
+    return bool(text) and script_of(text[-1]) in _UNSPACED_SCRIPTS
+
+
+def is_spelt(text: str) -> bool:
+    """Tells whether the text is all letters, with any marks and joiners that belong to them."""
+    if text.isalpha():
+        return True
+    return text[:1].isalpha() and all(unicodedata.category(char)[0] in "LM" or char in _JOINERS for char in text)
+
+
+def _is_punctuation(text: str) -> bool:
+    return bool(text) and all(unicodedata.category(char).startswith("P") for char in text)
+
+
+class Words(NamedTuple):
+    """The words of some sentences, in order. Each field is [words]. EOS counts as a word."""
+
+    rows: Array
+    starts: Array  # Positions count tokens from the start of the sentence.
+    ends: Array
+    entries: Array  # These index the lexicon.
+
+
+class WordSplitter:
+    """Cuts before each space, and before punctuation that ends a word. In unspaced scripts each token is a word."""
+
+    def __init__(self, voc: SubwordVoc) -> None:
+        self._is_unspaced = np.array([is_unspaced(spelling) for spelling in voc.spellings])
+        self._is_punctuation = np.array([_is_punctuation(spelling) for spelling in voc.spellings])
+        self._begins_word = self._is_unspaced | np.array([spelling.startswith(" ") for spelling in voc.spellings])
+        self._begins_word[EOS] = True
+
+    def __call__(self, side: Ragged) -> Ragged:
+        """Returns the same ids, with each word as a sentence of its own."""
+        ids = side.ids.astype(np.intp)  # NumPy would convert them for each look-up.
+        begins = self._begins_word[ids]
+        begins[:-1] |= self._is_punctuation[ids[:-1]] & begins[1:]
+        begins[1:] |= self._is_unspaced[ids[:-1]]
+        begins[side.bounds[:-1]] = True
+        return Ragged(ids, np.append(np.flatnonzero(begins), len(ids)))
+
+
+def _hashes(words: Ragged) -> Array:
+    """Returns a 64-bit hash of each word's ids."""
+    positions = np.arange(len(words.ids)) - np.repeat(words.bounds[:-1], words.lengths)
+    return np.add.reduceat(scramble(positions << _ID_BITS | words.ids), words.bounds[:-1])
+
+
+class Lexicon:
+    """The words of one side of a sample, with what is known of each. Every table here is [entries]."""
+
+    def __init__(self, voc: SubwordVoc, sample: Ragged) -> None:
+        self.voc = voc
+        self._split = WordSplitter(voc)
+        words = self._split(sample)
+        hashes, firsts, counts = np.unique(_hashes(words), return_index=True, return_counts=True)
+        by_count = np.argsort(-counts, kind="stable")
+        by_count = by_count[words.lengths[firsts[by_count]] <= _MAX_WORD_TOKENS]
+        self._hashes = np.append(np.uint64(0), hashes[by_count])
+        self.counts = np.append(0, counts[by_count])
+        self.ids = Ragged.join([Ragged.of([[]]), words.take(firsts[by_count])])
+        self.texts = [voc.decode(ids) for ids in self.ids.tolist()]
+        self.has_space = np.array([bool(ids) and voc.spellings[ids[0]].startswith(" ") for ids in self.ids.tolist()])
+        self.is_spelt = self.mask(is_spelt)
+        self.is_spaced_word = self.is_spelt & self.has_space & ~self.mask(is_unspaced)
+
+        # Where two words hash to one slot, the rarer one goes unknown. That keeps a look-up to one step.
+        self._slot_mask = (1 << (_SLOTS_PER_WORD * len(self.texts)).bit_length()) - 1
+        slots, entries = np.unique(self._slots_of(self._hashes), return_index=True)
+        self._entry_in_slot = np.zeros(self._slot_mask + 1, np.int32)
+        self._entry_in_slot[slots] = entries
+
+    def _slots_of(self, hashes: Array) -> Array:
+        return hashes.view(np.int64) & self._slot_mask
+
+    def words_of(self, side: Ragged) -> Words:
+        """Finds the words of these sentences."""
+        words = self._split(side)
+        hashes = _hashes(words)
+        entries = self._entry_in_slot[self._slots_of(hashes)].astype(np.intp)
+        entries[self._hashes[entries] != hashes] = UNKNOWN
+        rows = np.repeat(np.arange(len(side)), np.diff(np.searchsorted(words.bounds, side.bounds)))
+        sentence_starts = side.bounds[rows]
+        return Words(rows, words.bounds[:-1] - sentence_starts, words.bounds[1:] - sentence_starts, entries)
+
+    def mask(self, test: Callable[[str], bool]) -> Array:
+        """Tells for each entry whether its text passes the test."""
+        return np.array([test(text) for text in self.texts], bool)
+
+    def encode(self, texts: Sequence[str], skip: int = 0) -> Ragged:
+        """Returns the ids that each text has after a space, without EOS and without the first `skip` of them."""
+        encoded = self.voc.encode([tidy(text) for text in texts])
+        lengths = encoded.lengths - 1 - skip
+        return Ragged(encoded.ids[ranges(encoded.bounds[:-1] + skip, lengths)], offsets(lengths))
+
+    @cached_property
+    def glued(self) -> Ragged:
+        """Each word's ids where it follows a stand-in, with no space between."""
+        return self.encode([STAND_INS[0] + text for text in self.texts], skip=2)  # That skips a space too.
+
+    @cached_property
+    def capitalised(self) -> Ragged:
+        """Each word's ids with a capital first letter, after a space."""
+        return self.encode([text[:1].title() + text[1:] for text in self.texts])
+
+    @cached_property
+    def folded(self) -> list[str]:
+        """Each word in lower case."""
+        return [text.lower() for text in self.texts]
