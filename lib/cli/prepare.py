@@ -9,5 +9,5 @@ from ..task.planner import prepare_and_choose
 
 def main(argv: list[str], ranks: Ranks) -> None:
     """Runs `nmt prepare`."""
-    _, prepared = prepare_and_choose(configure(parse_flags(Settings, argv, "prepare", __doc__)))
+    prepared = prepare_and_choose(configure(parse_flags(Settings, argv, "prepare", __doc__)))
     print(f"{len(prepared.stream.examples)} examples are ready")

@@ -61,19 +61,19 @@ def fit_to_machine(planner: Planner, launch: Launch, machine: Hardware, started:
 
     speed = sum(ranks.allgather(rules.usual_speed(len(usable_cores()), machine.gpus, machine.precision)))
     work = speed * seconds_left()
-    launch = ranks.on_master(lambda: planner.choose_again(work))
+    launch = ranks.on_master(lambda: planner.choose_for(work))
     trial = _try_out(planner, launch, machine)
     surprise = _speed(launch, trial.pace) / speed
     has_rules = launch.settings.draft and launch.settings.draft.rules
     can_build_again = trial.build_seconds < _REBUILDING_SHARE * seconds_left()
     if has_rules and can_build_again and not 1 / _TOLERANCE < surprise < _TOLERANCE:
         work = surprise * speed * seconds_left()
-        launch = ranks.on_master(lambda: planner.choose_again(work))
+        launch = ranks.on_master(lambda: planner.choose_for(work))
         del trial  # A GPU may not hold two models.
         trial = _try_out(planner, launch, machine)
-    length = {"num_batches": _affordable_updates(launch, trial, seconds_left()), "epochs": 0}
-    launch = ranks.on_master(lambda: planner.choose_again(work, length))
-    return Fitted(launch, trial.step, _forecast(launch, trial, launch.settings.num_batches))
+    updates = _affordable_updates(launch, trial, seconds_left())
+    launch = ranks.on_master(lambda: planner.fix_length(updates))
+    return Fitted(launch, trial.step, _forecast(launch, trial, updates))
 
 
 def _try_out(planner: Planner, launch: Launch, machine: Hardware) -> _Trial:

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 from ..atomic import write_text
 from ..console import log
+from ..data.augmentation.examples import augmented
+from ..data.augmentation.suitability import refuse_unsuitable
 from ..data.batching import MAKERS
 from ..data.cache import open_corpus
 from ..data.examples import Examples, Mixture
@@ -35,12 +38,26 @@ from .texts import TrainingText, common_languages, training_texts
 class Prepared:
     """A run's models, dev and test sets, and training batches, as they are before TensorFlow is loaded."""
 
+    settings: Settings
     models: ModelSet[Any]
     plan: Plan
-    stream: CostBufferIterator
     selections: list[Selection]  # There is one for each corpus.
     texts: list[TrainingText]  # There is one for each corpus.
     languages: Languages
+
+    @cached_property
+    def stream(self) -> CostBufferIterator:
+        """The training batches. Augmenting them takes some preparation, so this waits until they are needed."""
+        task = task_of_run(vars(self.settings))
+        examples = []
+        for name, selection in zip(self.settings.corpus_options, self.selections):
+            plain = task.examples(self.models.first.spec, selection)
+            examples.append(augmented(plain, selection.corpus.source.text_fields, self.settings, name))
+        return _stream(self.settings, examples, self.selections)
+
+    def with_settings(self, settings: Settings) -> "Prepared":
+        """Returns the same text with the models and the batches of other settings, which keep the same pairs."""
+        return replace(self, settings=settings, models=self.models.with_hp_of(settings))
 
 
 def prepare(settings: Settings) -> Prepared:
@@ -64,18 +81,8 @@ def prepare(settings: Settings) -> Prepared:
     trained_sample = lowest_checksums(*(selection.kept_sample for selection in selections))
     plan = Plan("; ".join(contents), dev_sets, test_sets, trained_sample, selections[0].held_out_checksums)
     _choose_metrics(settings, task, plan)
-    examples = [task.examples(models.first.spec, selection) for selection in selections]
-    stream = _stream(settings, examples, selections)
     models = _with_lengths(models, selections, earlier_models)
-    return Prepared(models, plan, stream, selections, corpora, common_languages(corpora))
-
-
-def revise(prepared: Prepared, settings: Settings) -> Prepared:
-    """Returns the same text with the models and the batches of other settings, which keep the same pairs."""
-    task = task_of_run(vars(settings))
-    models = prepared.models.with_hp_of(settings)
-    examples = [task.examples(models.first.spec, selection) for selection in prepared.selections]
-    return replace(prepared, models=models, stream=_stream(settings, examples, prepared.selections))
+    return Prepared(settings, models, plan, selections, corpora, common_languages(corpora))
 
 
 def dump_batches(prepared: Prepared, folder: Path, count: int) -> None:
@@ -120,6 +127,7 @@ def _make_models(
         older_tags = tuple(tag for tag in earlier_spec.tags + earlier_spec.older_tags if tag not in tags)
     models = ModelSet.from_settings(settings, task.spec_type, tags, older_tags)
     task.check(settings, models)
+    refuse_unsuitable(settings, models.text_fields, models.writes_source)
     if not is_users_class(settings.problem) and (names := models.weight_names()):
         rate_factors(names, settings.optimizer_options)  # This refuses a glob that matches nothing.
     if any(model.spec.ties_unrelated_tokens for model in models.models):

@@ -145,6 +145,11 @@ class ModelSet(Generic[SpecType]):
         """The model that is meant where none is named. Its dev scores pick the best weights."""
         return self.models[0]
 
+    @property
+    def writes_source(self) -> bool:
+        """Whether some model has the corpus's source as its target."""
+        return any(model.is_reversed for model in self.models)
+
     def find(self, name: str) -> NamedModel[SpecType] | None:
         """Returns the model of that name, if there is one."""
         return next((model for model in self.models if model.name == name), None)

@@ -6,35 +6,35 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..data.augmentation.suitability import obstacles
 from ..data.stream import CostBufferIterator
 from ..distributed.ranks import Ranks
 from ..settings.sources import require
 from ..settings.training import Settings
 from ..train.checkpoints import Snapshot, Start
 from ..train.folder import RunFolder
-from .corpora import Prepared, prepare, revise
+from .corpora import Prepared, prepare
 from .model_set import ModelSet, voc_path
 from .plan import Launch
 from .recipe import fit, names_vocabulary
 from .registry import load_models
 from .resuming import plan_resumption
-from .rules import Situation
+from .rules import AUGMENTATIONS, Situation
 from .vocabulary import learnt_vocabulary
 
 
-def prepare_and_choose(settings: Settings, ranks: int = 1) -> tuple[Settings, Prepared]:
-    """Prepares the run's text, and returns it with the settings that the recipe chooses for it on so many `ranks`.
+def prepare_and_choose(settings: Settings, ranks: int = 1) -> Prepared:
+    """Prepares the run's text, with the settings that the recipe chooses for it on so many `ranks`.
 
     A budget is left for later, since it takes TensorFlow to tell what that buys.
     """
     if not (settings.recipe and (draft := settings.draft)):
-        return settings, prepare(settings)
+        return prepare(settings)
     if _learns_vocabulary(settings):
         path = str(learnt_vocabulary(settings))
         draft = draft._replace(given=draft.given | {"ivoc": path, "ovoc": settings.ovoc or path})
     prepared = prepare(fit(settings.recipe, draft, Situation()))
-    settings = fit(settings.recipe, draft, situation_of(prepared, ranks))
-    return settings, revise(prepared, settings)
+    return prepared.with_settings(fit(settings.recipe, draft, situation_of(prepared, ranks)))
 
 
 def situation_of(prepared: Prepared, ranks: int) -> Situation:
@@ -45,6 +45,7 @@ def situation_of(prepared: Prepared, ranks: int) -> Situation:
         dev_tokens=sum(dev_set.batch.tokens([-1]) for dev_set in prepared.plan.dev_sets),
         vocabulary=len(prepared.models.text_fields[-1].voc),
         is_joint=len({spec.vocs[role].fingerprint for spec in specs for role in spec.ROLES}) == 1,
+        augmentations=set(AUGMENTATIONS) - set(obstacles(prepared.models.text_fields, prepared.models.writes_source)),
         ranks=ranks,
     )
 
@@ -54,35 +55,36 @@ class Planner:
 
     prepared: Prepared
 
-    def __init__(self, settings: Settings, folder: RunFolder, ranks: Ranks) -> None:
-        self.settings = settings
+    def __init__(self, folder: RunFolder, ranks: Ranks) -> None:
         self.folder = folder
         self.ranks = ranks
-        self._learns_vocabulary = _learns_vocabulary(settings)
 
     @property
     def stream(self) -> CostBufferIterator | None:
         """The training batches, on rank 0."""
         return self.prepared.stream if self.ranks.is_master else None
 
-    def begin(self, stack: ExitStack) -> Launch:
+    def begin(self, settings: Settings, stack: ExitStack) -> Launch:
         """Checks all input without TensorFlow, and claims the folder until the `stack` is closed."""
-        require(self.settings, "folder")
+        require(settings, "folder")
         with self.ranks.all_cores():
-            self.settings, self.prepared = prepare_and_choose(self.settings, self.ranks.size)
+            self.prepared = prepare_and_choose(settings, self.ranks.size)
+        self._learns_vocabulary = _learns_vocabulary(settings)
         stack.enter_context(self.folder.claim(self.prepared.models.identity))
-        launch = self._launch()
+        launch = self._launch(self.prepared.settings)
         launch.plan.origin = launch.plan.origin or _read_start(launch.settings, launch.models)
         return launch
 
-    def choose_again(self, work: float, measured: Mapping[str, Any] | None = None) -> Launch:
-        """Plans a new run once more, for a budget that buys so much `work`, and with any `measured` settings."""
-        assert self.settings.recipe and self.settings.draft
-        situation = replace(situation_of(self.prepared, self.ranks.size), work=work)
-        self.settings = fit(self.settings.recipe, self.settings.draft, situation, measured)
-        self.prepared = revise(self.prepared, self.settings)
+    def choose_for(self, work: float) -> Launch:
+        """Plans a new run once more, for a budget that buys so much `work`."""
+        self._situation = replace(situation_of(self.prepared, self.ranks.size), work=work)
+        self.prepared = self.prepared.with_settings(self._fit({}))
         self.folder.checkpoints.label["identity"] = self.prepared.models.identity
-        return self._launch()
+        return self._launch(self.prepared.settings)
+
+    def fix_length(self, updates: int) -> Launch:
+        """Gives the run that `choose_for` planned its final number of updates."""
+        return self._launch(self._fit({"num_batches": updates, "epochs": 0}))
 
     def with_lasting_paths(self, settings: Settings) -> Settings:
         """Returns the settings with the folder's copy in the place of a learnt vocabulary, which lies in the cache."""
@@ -91,10 +93,15 @@ class Planner:
         copy = str(voc_path(self.folder, self.prepared.models.first.name, "source"))
         return replace(settings, ivoc=copy, ovoc=copy if settings.ovoc == settings.ivoc else settings.ovoc)
 
-    def _launch(self) -> Launch:
+    def _fit(self, measured: Mapping[str, Any]) -> Settings:
+        settings = self.prepared.settings
+        assert settings.recipe and settings.draft
+        return fit(settings.recipe, settings.draft, self._situation, measured)
+
+    def _launch(self, settings: Settings) -> Launch:
         models = self.prepared.models
         plan = self.prepared.plan
-        return Launch(plan_resumption(models.resolve(self.settings), plan, self.folder, self.ranks.size), models, plan)
+        return Launch(plan_resumption(models.resolve(settings), plan, self.folder, self.ranks.size), models, plan)
 
 
 def _learns_vocabulary(settings: Settings) -> bool:

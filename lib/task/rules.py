@@ -5,7 +5,7 @@ docs/recipe.md says where the rules were measured, and where they extrapolate.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -42,7 +42,16 @@ SIZES = (
     Size(512, 6, 6, 2.5e7),  # Transformer base.
     Size(1024, 6, 6, 4e8),  # Transformer big.
 )
-AUGMENTATION = {"augment_stand_ins": 0.1}
+AUGMENTATIONS = {
+    "augment_stand_ins": 0.08,
+    "augment_names": 0.04,
+    "augment_casing": 0.01,
+    "augment_typos": 0.15,
+    "augment_final_stops": 0.02,
+    "augment_single_words": 0.02,
+    "subword_dropout": 0.05,
+}
+_SUBWORD_DROPOUT_PASSES = 20  # It lengthens the text, which pays only in a run that repeats the corpus so often.
 
 
 @dataclass(frozen=True)
@@ -53,6 +62,7 @@ class Situation:
     dev_tokens: int = 0
     vocabulary: int = 8000
     is_joint: bool = False  # Whether every model has one vocabulary for both sides.
+    augmentations: Collection[str] = ()  # These suit the vocabularies and the models.
     ranks: int = 1
     work: float | None = None  # What the budget buys on this machine, in the units of `cost_per_token`.
 
@@ -64,7 +74,7 @@ def vocabulary_size(text_bytes: float, budget_seconds: float) -> int:
     `nmt prepare` can run on another than `nmt train`.
     """
     for_corpus = 1500 * (text_bytes / 1e5) ** 0.4
-    for_budget = 4000 * max(1, budget_seconds / _HOUR) if budget_seconds else math.inf
+    for_budget = 6500 * max(1, budget_seconds / _HOUR) if budget_seconds else math.inf
     return int(round(min(max(for_corpus, 1000), for_budget, 32_000), -2))
 
 
@@ -109,7 +119,10 @@ def choose_for_new_model(situation: Situation, given: Mapping[str, Any]) -> dict
         "optimizer_opts": {"weight_decay": 0.2 if repeats_often else 0.1},
         "fit_len_alpha": not given.get("models"),
     }
-    return chosen | AUGMENTATION | _schedule(situation, given, tokens, _passes_from_scratch(situation))
+    chosen |= {name: share for name, share in AUGMENTATIONS.items() if name in situation.augmentations}
+    if passes < _SUBWORD_DROPOUT_PASSES or not can_memorise:
+        chosen.pop("subword_dropout", None)
+    return chosen | _schedule(situation, given, tokens, _passes_from_scratch(situation))
 
 
 def choose_for_fine_tuning(situation: Situation, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -117,7 +130,8 @@ def choose_for_fine_tuning(situation: Situation, given: Mapping[str, Any]) -> di
     passes = round(_clip(2e5 / situation.corpus_tokens, 4, 40))
     hp = override_hp(_architecture(SIZES[0], {}), given.get("hp", {}))
     tokens = min(_tokens_seen(situation, given, hp, passes), most_passes("finetune") * situation.corpus_tokens)
-    return _schedule(situation, given, tokens, passes)
+    unsuited = {name: 0 for name in AUGMENTATIONS if name not in situation.augmentations}  # The rest are inherited.
+    return unsuited | _schedule(situation, given, tokens, passes)
 
 
 def most_passes(config: str) -> float:

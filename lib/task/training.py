@@ -21,10 +21,10 @@ def train(settings: Settings, ranks: Ranks) -> Ending:
     """Begins or resumes the run in `settings.folder`, and returns how this launch ended. All ranks call it."""
     started = time.monotonic()
     folder = RunFolder(settings.folder)
-    planner = Planner(settings, folder, ranks)
+    planner = Planner(folder, ranks)
     with ExitStack() as stack:
         write_log_to = stack.enter_context(recorded_log())
-        launch = ranks.on_master(lambda: planner.begin(stack))
+        launch = ranks.on_master(lambda: planner.begin(settings, stack))
         machine = hardware.start(launch.settings, ranks.local_rank, ranks.local_size)
         from .assembly import assemble_run, build_step, reason_to_stay_finished, train_run
         from .budget import fit_to_machine

@@ -28,13 +28,14 @@ _CHARACTER_COVERAGE = 0.9999  # The rarer characters are spelt as bytes.
 
 def learnt_vocabulary(settings: Settings) -> Path:
     """Returns the file of the vocabulary for the run's text, which is learnt if the cache lacks it."""
+    assert settings.draft
     texts = training_texts(settings)
     both_columns = [TextField(column, Voc("word", [])) for column in (0, 1)]
     corpora = [text.with_fields(both_columns, settings.skip_bad_lines) for text in texts]
     options = VocSettings(
         type="bpe",
         tag=sorted({text.tag for text in texts} - {""}),
-        stand_ins=bool(settings.augment_stand_ins),
+        stand_ins=settings.draft.given.get("augment_stand_ins") != 0,
     )
     for corpus in corpora:
         corpus.check_files()
