@@ -278,12 +278,13 @@ def test_a_signal_that_also_ends_wandbs_helper_still_saves(toy, tmp_path):
 
 @pytest.fixture
 def next_release(tmp_path, monkeypatch):
-    """Returns a function after which `default` is another recipe: keys are changed, added and removed."""
+    """Returns a function after which `default` and `small` are other recipes: keys are changed, added and removed."""
 
     def upgrade():
         configs = shutil.copytree(shipped_configs()["default"].parent, tmp_path / "next/configs")
         changed = {"hp": {"hid_size": 64, "num_heads": 2}, "optimizer": "adamw", "batch-maker": "packed"}
-        (configs / "default.yaml").write_text(json.dumps(changed))
+        for name in ("default", "small"):
+            (configs / f"{name}.yaml").write_text(json.dumps(changed))
         files = resources.files
         monkeypatch.setattr(resources, "files", lambda name: configs if name == "tickmt.configs" else files(name))
 
@@ -292,12 +293,12 @@ def next_release(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_run_keeps_its_recipe_when_the_shipped_config_changes(toy, tmp_path, next_release):
-    toy.train(tmp_path / "whole", config="default", num_batches=4)
-    toy.train(tmp_path / "parts", config="default", num_batches=2)
+    toy.train(tmp_path / "whole", config="small", num_batches=4)
+    toy.train(tmp_path / "parts", config="small", num_batches=2)
     next_release()
-    toy.train(tmp_path / "parts", config="default", num_batches=4)
+    toy.train(tmp_path / "parts", config="small", num_batches=4)
     assert distance(weights(tmp_path / "parts"), weights(tmp_path / "whole")) == 0
-    toy.train(tmp_path / "new", config="default", num_batches=1)
+    toy.train(tmp_path / "new", config="small", num_batches=1)
     assert config(tmp_path / "new")["optimizer"] == "adamw"
 
 

@@ -63,8 +63,11 @@ def test_shipped_configs_load_and_hold_no_paths(name):
 
 
 def test_the_preset_applies_only_without_hp():
-    assert settings_of().optimizer == "muon"
-    assert (settings_of("--hp", "{'hid_size': 8}").optimizer, Settings().score_dev_every) == ("adam", Span(256))
+    assert settings_of("--ivoc", "v").optimizer == "muon"
+    assert (settings_of("--ivoc", "v", "--hp", "{'hid_size': 8}").optimizer, Settings().score_dev_every) == (
+        "adam",
+        Span(256),
+    )
 
 
 @pytest.mark.parametrize(

@@ -216,7 +216,7 @@ def test_fine_tuning_takes_the_model_but_never_imports_its_tickers(nmt, toy, tra
 @pytest.mark.slow
 def test_a_log_is_plain_and_a_terminal_gets_a_bar(toy, tmp_path):
     """Both launches run the preset, made small."""
-    small = {"config": "default", "hp": {"num_layers_enc": 1, "num_layers_dec": 1, "ff_size": 16}, "dev_split": 9}
+    small = {"config": "small", "hp": {"num_layers_enc": 1, "num_layers_dec": 1, "ff_size": 16}, "dev_split": 9}
     settings = toy.settings(tmp_path, **small, translate_dev_initial=True, score_dev_initial=True)
     result = run([*NMT, "train", *as_flags(settings)], env={key: os.environ[key] for key in ("PATH", "XDG_CACHE_HOME")})
     assert (result.returncode, result.stdout) == (0, "")

@@ -288,6 +288,7 @@ class Settings(
 
     def __post_init__(self) -> None:
         DataSettings.__post_init__(self)
+        has_length = bool(self.budget_seconds) or self.has_limit
         mistakes = {
             "give update-batches or sync_every_steps, not both": (
                 self.optimizer_options.sync_every_steps and self.update_batches
@@ -296,7 +297,7 @@ class Settings(
                 self.decay_policy != "constant" and not self.decay_steps
             ),
             "warmup_linear and spans in % need the run's length: give --budget, --num-batches or --epochs": (
-                self.needs_horizon and not (self.has_limit or self.budget_seconds)
+                self.needs_horizon and not has_length
             ),
             "fit-len-alpha needs --translate-dev, and a run with one model": (
                 self.fit_len_alpha and (self.models or not self.translate_dev)
