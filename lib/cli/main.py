@@ -13,7 +13,8 @@ from typing import NoReturn
 from .. import __version__, process, tf_runtime
 from ..console import discard, log_to_console
 from ..distributed.ranks import Ranks, connect, launch
-from ..errors import EXIT_FAILED, EXIT_RESUMABLE, TickmtError, UsageError, unknown
+from ..errors import EXIT_FAILED, EXIT_RESUMABLE, EXIT_USAGE, TickmtError, UsageError, unknown
+from ..settings.help import how_to_start
 
 COMMANDS = {
     "mkvoc": "Make a vocabulary",
@@ -22,6 +23,7 @@ COMMANDS = {
     "translate": "Translate text",
     "score": "Give each pair's log-probability",
     "evaluate": "Score a model on a test set",
+    "report": "Write a web page about a run, or compare runs",
     "average": "Average a run's last checkpoints",
     "export": "Write a model for CTranslate2 or TensorFlow Serving",
     "import": "Make a run folder from another program's model",
@@ -54,8 +56,10 @@ def run(argv: list[str]) -> int:
         return 0
     if command in ("-h", "--help"):
         listing = "".join(f"\n  {name:<11}{about}" for name, about in COMMANDS.items())
-        print(f"usage: nmt COMMAND [--help]\n{listing}")
+        print(f"usage: nmt COMMAND [--help]\n{listing}\n\nTo train a first model, see nmt train --help.")
         return 0
+    if argv == ["train"]:
+        return _fail(Ranks(), how_to_start("train"), EXIT_USAGE, on_all_ranks=True)
     ranks = Ranks()  # Until `connect` has returned, a failure ends only this process.
     try:
         if command not in COMMANDS:

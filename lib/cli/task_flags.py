@@ -17,8 +17,7 @@ def parse_task_flags(
     flags_of: Callable[[Task[Any]], Sequence[type]], argv: list[str], command: str, about: str | None, ranks: Ranks
 ) -> tuple[Task[Any], dict[str, Any]]:
     """Returns the task of --folder and the given flags, which must be in the records that `flags_of` gives for it."""
-    all_flags = schema.union([record for task in TASKS for record in flags_of(task)])
-    given = parse_flags(all_flags, argv, command, about)
+    given = parse_flags([record for task in TASKS for record in flags_of(task)], argv, command, about)
     choice = WeightsChoice(given.get("folder", ""))
     require(choice, "folder")
     task = ranks.on_master(lambda: task_of_folder(RunFolder(choice.folder)))

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import Field
 from importlib import resources
 from pathlib import Path
-from typing import Any, Literal, NoReturn, get_args, get_origin
+from typing import Any, NoReturn, get_origin
 
 import yaml
 from absl import flags
@@ -14,30 +14,34 @@ from absl.flags import argparse_flags
 from ..errors import UsageError, unknown
 from ..files import read_small
 from . import schema
-from .span import Span
+from .help import help_text
 
 _MAX_NODES = 100_000
 
 
 class _Parser(argparse_flags.ArgumentParser):
-    """Raises a `UsageError` where argparse would print its usage and exit."""
+    """Raises a `UsageError` where argparse would print its usage and exit, and shows our own help."""
+
+    def __init__(self, records: Sequence[type], command: str, about: str | None) -> None:
+        super().__init__(prog=f"nmt {command}", allow_abbrev=False, inherited_absl_flags=flags.FlagValues())
+        self._records = records
+        self._command = command
+        self._about = about
+
+    def format_help(self) -> str:
+        return help_text(self._records, self._command, self._about, shipped_configs())
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see {self.prog} --help")
 
 
-def parse_flags(record: type, argv: Sequence[str], command: str, about: str | None) -> dict[str, Any]:
-    """Returns the checked values of those fields of `record` that `argv` gives.
+def parse_flags(records: type | Sequence[type], argv: Sequence[str], command: str, about: str | None) -> dict[str, Any]:
+    """Returns the checked values of those fields of a record, or of several, that `argv` gives.
 
     Defaults are left out, so that they cannot override a config. Dashes and underscores in a flag are alike.
     """
-    parser = _Parser(
-        prog=f"nmt {command}",
-        usage="%(prog)s [flags]",
-        description=about,
-        allow_abbrev=False,
-        inherited_absl_flags=flags.FlagValues(),
-    )
+    record = records if isinstance(records, type) else schema.union(records)
+    parser = _Parser([records] if isinstance(records, type) else records, command, about)
     for name, field in schema.fields(record).items():
         _add_flag(parser, name, field)
     try:
@@ -55,20 +59,14 @@ def parse_flags(record: type, argv: Sequence[str], command: str, about: str | No
 
 
 def _add_flag(parser: _Parser, name: str, field: Field[Any]) -> None:
-    """Adds a setting's flag and help text. Its value stays text, which `schema.check` converts."""
+    """Adds a setting's flag. Its value stays text, which `schema.check` converts."""
     kind = schema.required_type(field.type)
-    options: dict[str, Any] = {"metavar": "X"}
+    options: dict[str, Any] = {}
     if kind is bool:
-        options = {"nargs": "?", "const": True, "metavar": "false"}
+        options = {"nargs": "?", "const": True}
     elif get_origin(kind) is list:
-        options["action"] = "append"
-    elif get_origin(kind) is Literal:
-        options["metavar"] = "|".join(get_args(kind))
-    default = schema.default_of(field)
-    shown = default.plain() if isinstance(default, Span) else default
-    text = field.metadata["about"] + (f" [{shown}]" if shown else "")
-    flag = f"--{schema.dashed(name)}"
-    parser.add_argument(flag, default=argparse.SUPPRESS, help=text.replace("%", "%%"), **options)
+        options = {"action": "append"}
+    parser.add_argument(f"--{schema.dashed(name)}", default=argparse.SUPPRESS, **options)
 
 
 def _respell(word: str) -> str:
