@@ -2,17 +2,24 @@
 
 import logging
 import os
+import re
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from logging.handlers import MemoryHandler
 from pathlib import Path
 from typing import TextIO
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
+from rich.text import Text
 
+LINE_WIDTH = 100
+MESSAGE_WIDTH = LINE_WIDTH - len("2000-01-01 00:00:00 ")  # A message this long fits beside the time in train.log.
+_CLAUSE_END = re.compile(r"(?<=;) |(?<= \|) ")
 _public_log = logging.getLogger("tickmt")  # A host program sets this one up, or the command does.
 
 
@@ -46,6 +53,35 @@ class _Format(logging.Formatter):
         return f"{self.formatTime(record, self.datefmt)} {level}{record.getMessage()}"
 
 
+class _WrappedFormat(_Format):
+    """Goes on below the start of the message where that is too long. train.log keeps it on one line, for grep.
+
+    A command that the user may copy is logged with `extra={"is_command": True}`, and stays whole.
+    """
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = super().format(record)
+        if getattr(record, "is_command", False):
+            return line
+        time, _, message = line.partition(" ")
+        indent = " " * len(f"{time} ")
+        rows = [row for part in message.split("\n") for row in _wrap(part, LINE_WIDTH - len(indent))]
+        return f"{time} " + f"\n{indent}".join(rows)
+
+
+def _wrap(text: str, width: int) -> list[str]:
+    """Breaks text into rows of `width` terminal cells: between clauses if it can, else between words, else anywhere."""
+    rows: list[str] = []
+    for clause in _CLAUSE_END.split(text):
+        if rows and cell_len(f"{rows[-1]} {clause}") <= width:
+            rows[-1] += f" {clause}"
+        elif cell_len(clause) <= width:
+            rows.append(clause)
+        else:
+            rows += [row.plain.rstrip() for row in Text(clause).wrap(Console(stderr=True), width)]
+    return rows
+
+
 class _StandardError(logging.Handler):
     """Looks the stream up for each line: a progress bar replaces it in order to print above itself."""
 
@@ -71,7 +107,7 @@ def has_terminal() -> bool:
 def log_to_console(speaks: bool) -> None:
     """Sets logging up for a command. Of several ranks, one `speaks`, and the others show only errors."""
     handler = _StandardError()
-    handler.setFormatter(_Format(datefmt="%H:%M:%S"))
+    handler.setFormatter(_WrappedFormat(datefmt="%H:%M:%S"))
     _public_log.handlers = [handler]
     _public_log.propagate = False
     _public_log.setLevel(logging.INFO if speaks else logging.ERROR)
@@ -97,6 +133,21 @@ def recorded_log() -> Iterator[Callable[[Path], None]]:
         if waiting.target:
             with suppress(OSError):
                 waiting.target.close()
+
+
+@contextmanager
+def muted_log() -> Iterator[None]:
+    """Drops what this thread logs within the block."""
+    thread = threading.get_ident()
+
+    def is_from_another_thread(record: logging.LogRecord) -> bool:
+        return threading.get_ident() != thread
+
+    log.addFilter(is_from_another_thread)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_from_another_thread)
 
 
 def progress_bar(show: bool = True) -> Progress:

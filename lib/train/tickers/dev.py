@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ...console import log
 from ...settings.span import Span
 from ..checkpoints import read_arrays
 from ..evalset import EvalSet
 from ..health import diverged
 from ..run import Run
 from .base import DevRun, Ticker, saved
+from .score_lines import log_scores
 
 # A measure gives the scores of one set by their names, with the weights that the model holds. All ranks call it.
 Measure = Callable[[Run, EvalSet], dict[str, float]]
@@ -85,4 +85,4 @@ class FinalTest(Ticker):
             for measure in self.measures:
                 scores = _measure(run, measure, self.sets)
                 run.log(scores)
-                log.info("%s", " | ".join(f"{tag} {value:.4g}" for tag, value in scores.items()))
+                log_scores(scores, run.settings.best_metric)

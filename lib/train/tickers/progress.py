@@ -12,15 +12,10 @@ from ...console import log, progress_bar
 from ...settings.span import Span
 from ..run import Run
 from .base import DevRun, Ticker, saved
+from .score_lines import log_scores
 
 _LINE_SECONDS = 30
-# The log shows a dev set's own scores but for these. They and the classes' scores are in metrics.jsonl.
-_MINOR_SCORES = {"known_accuracy", "top5_accuracy", "top10_accuracy", "tokens"}
 _PROFILED_UPDATES = range(5, 10)
-
-
-def _is_main_score(tag: str) -> bool:
-    return tag.count("/") == 1 and tag.partition("/")[2] not in _MINOR_SCORES
 
 
 class _Mark(NamedTuple):
@@ -77,8 +72,7 @@ class Progress(Ticker):
 
     def after_dev_run(self, run: Run, dev: DevRun) -> None:
         """Logs the main scores, and keeps that of the best-metric for the bar."""
-        shown = {tag: value for tag, value in dev.scores.items() if _is_main_score(tag)}
-        log.info("step %d | %s", run.clock.step, " | ".join(f"{tag} {value:.4g}" for tag, value in shown.items()))
+        log_scores(dev.scores, self.best_metric, run.clock.step)
         if self.best_metric in dev.scores:
             self.dev_score = f"dev {self.best_metric.partition('/')[2]} {dev.scores[self.best_metric]:.3g}"
 

@@ -144,9 +144,7 @@ class BestWeights(Ticker):
             name = f"former-best-{read_label(best).get('step')}"
             while checkpoints.model(name).exists():
                 name += "-again"
-            log.warning(
-                "The metric or its dev set has changed; the best weights so far are now %s", f"model-{name}.npz"
-            )
+            log.warning("New metric or dev set; model-best.npz is now model-%s.npz", name)
             best.rename(checkpoints.model(name))
         if own:
             own.rename(best)

@@ -136,7 +136,7 @@ class DivergenceGuard(Ticker):
         was_diverged = run.health.is_diverged
         run.health.observe(run.clock.step, values["Train/loss"], is_skipped)
         if run.health.is_diverged and not was_diverged:
-            log.warning("The loss has jumped. If it stays high, lower the learning rate; the run then goes back")
+            log.warning("The loss jumped; if it stays high, resume with a lower learning rate")
         self.skipped_in_a_row = self.skipped_in_a_row + 1 if is_skipped else 0
         if is_skipped:
             log.warning("Skipped update %d: its loss or gradient is not finite", run.clock.step)

@@ -131,4 +131,4 @@ class WandbTicker(Ticker):
             call()
         except Exception as error:
             self._run = None
-            log.warning("Weights & Biases has failed, and gets nothing more from this launch: %r", error)
+            log.warning("Training goes on without Weights & Biases, which failed: %r", error)
