@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -43,22 +43,29 @@ class Scoring:
         long_enough = sum(len(tokenize(line).split()) >= _BLEU_ORDER for line in references)
         return Scoring(tokenizer, "BLEU" if 2 * long_enough >= len(references) else "chrF")
 
-    def score(
-        self, outputs: Sequence[str], references: Sequence[Sequence[str]], with_ter: bool = False
-    ) -> tuple[dict[str, float], dict[str, str]]:
-        """Returns the scores and their signatures, given `references` [files, lines] of which blank ones are missing.
-
-        TER is too slow for every dev run.
-        """
+    def metrics(self, with_ter: bool = False) -> dict[str, Any]:
+        """Returns sacreBLEU's metrics by their names. TER is too slow for every dev run."""
         import sacrebleu
 
         metrics = {"BLEU": sacrebleu.BLEU(force=True, tokenize=self.tokenizer), "chrF": sacrebleu.CHRF()}
         if with_ter:
             is_unspaced = self.tokenizer != "13a"
             metrics["TER"] = sacrebleu.TER(normalized=is_unspaced, asian_support=is_unspaced)
-        present = [[line if line.strip() else None for line in lines] for lines in references]
+        return metrics
+
+    def score(
+        self, outputs: Sequence[str], references: Sequence[Sequence[str]], with_ter: bool = False
+    ) -> tuple[dict[str, float], dict[str, str]]:
+        """Returns the scores and their signatures, given `references` [files, lines] in which blanks are missing."""
+        metrics = self.metrics(with_ter)
+        present = without_blanks(references)
         scores = {name: metric.corpus_score(outputs, present).score for name, metric in metrics.items()}
         return scores, {name: str(metric.get_signature()) for name, metric in metrics.items()}
+
+
+def without_blanks(references: Sequence[Sequence[str]]) -> list[list[str | None]]:
+    """Returns `references` [files, lines] with None for each blank one, which sacreBLEU takes as missing."""
+    return [[line if line.strip() else None for line in lines] for lines in references]
 
 
 def scorable_lines(sources: Sequence[str], references: Sequence[str], name: str) -> Array:
@@ -67,5 +74,5 @@ def scorable_lines(sources: Sequence[str], references: Sequence[str], name: str)
     if not len(scorable):
         raise UsageError(f"every pair of {name} has a blank side, so there is nothing to score")
     if blank := len(sources) - len(scorable):
-        log.warning("%d of the %d pairs of %s have a blank side, and are not scored", blank, len(sources), name)
+        log.warning("%d of the %d pairs of %s have a blank side and are not scored", blank, len(sources), name)
     return scorable

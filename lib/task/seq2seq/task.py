@@ -17,8 +17,9 @@ from ...settings.training import Settings
 from ...train.evalset import LOSS_SCORES, EvalSet, encode_for_scoring
 from ...train.tickers.base import Ticker
 from ..base import EvalText, Evaluators, LineScorer, SourceFlag, Task
-from ..loading import WeightsChoice, read_spec
+from ..loading import WeightsChoice, load_weights, read_spec
 from ..model_set import ModelSet
+from .baseline import baseline_options, check_size
 from .metrics import TRANSLATION_SCORES, Scoring, scorable_lines
 from .spec import TranslationSpec
 from .translator import ScoreSettings, Translator, TranslatorSettings
@@ -39,6 +40,7 @@ class _EvaluateFlags(SourceFlag, TranslatorSettings):
     """`nmt evaluate` takes these flags for a translation model."""
 
     dst: list[str] = setting([], "A reference translation. Repeat it for several.")
+    baseline: str = setting("", "Another run folder, to test whether the two models' scores really differ.")
 
 
 class TranslationTask(Task[TranslationSpec]):
@@ -146,7 +148,10 @@ class TranslationTask(Task[TranslationSpec]):
         require(files, "src", "dst")
         ranks.on_master(lambda: _check_pairs(files, files.src, files.dst))
         sources, *references = ranks.on_master(lambda: read_whole([files.src, *files.dst]))
-        return Translator(ranks=ranks, **schema.subset(TranslatorSettings, flags)).evaluate(sources, references)
+        options = schema.subset(TranslatorSettings, flags)
+        if files.baseline:
+            ranks.on_master(lambda: _check_baseline(files, options, len(sources)))
+        return Translator(ranks=ranks, **options).evaluate(sources, references, files.baseline)
 
     def check_translation_input(self, choice: WeightsChoice, path: str) -> None:
         """Refuses a file whose tokens lack the model's factors. A pipe is left unread."""
@@ -157,6 +162,14 @@ class TranslationTask(Task[TranslationSpec]):
         for lines in read_blocks(path) if words.fields > 1 else ():
             words.text(lines, path, first_line)
             first_line += len(lines)
+
+
+def _check_baseline(files: _EvaluateFlags, options: Mapping[str, Any], pairs: int) -> None:
+    """Refuses a baseline that could not be tested, before TensorFlow is loaded for the first model."""
+    check_size(pairs)
+    settings = TranslatorSettings(**baseline_options(files.baseline, options))
+    load_weights(settings, TranslationSpec, {})
+    _check_pairs(settings, files.src, [])
 
 
 def _check_pairs(settings: ScoreSettings, source: str, targets: Sequence[str]) -> None:
