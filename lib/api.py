@@ -1,19 +1,23 @@
 """Offers the commands as Python calls. Keywords are the commands' flags, and mistakes raise `UsageError`."""
 
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from .data.mkvoc import VocSettings, write_voc
-from .distributed.ranks import connect
+from .distributed.ranks import Ranks, connect
 from .errors import EXIT_FAILED
 from .process import keeping_freed_memory
 from .settings import schema
 from .task import averaging, training
 from .task.configure import configure
+from .task.registry import task_of_folder
+from .task.report.page import ReportFlags, write_report
 from .task.seq2seq.convert import exporting, importing
 from .task.seq2seq.convert.settings import ImportSettings
 from .tf_runtime import restoring_arithmetic
+from .train.folder import RunFolder
 from .train.run import Ending
 
 
@@ -39,6 +43,17 @@ def train_model(folder: str | Path, **settings: Any) -> Ending:
         raise
     finally:
         ranks.release_cores()
+
+
+def evaluate(folder: str | Path, **options: Any) -> dict[str, Any]:
+    """Scores the files `src` and `dst` as `nmt evaluate` does, in one process, and returns what that prints."""
+    task = task_of_folder(RunFolder(folder))
+    return task.evaluate(schema.check(task.evaluate_flags, options | {"folder": folder}), Ranks())
+
+
+def report(folder: str | Path | Sequence[str | Path], output: str | Path, **options: Any) -> None:
+    """Writes a web page about a run, or about a list of runs side by side, as `nmt report` does."""
+    write_report(schema.load(ReportFlags, options | {"folder": folder, "output": output}))
 
 
 def average(folder: str | Path, output: str | Path, last: int = averaging.AverageSettings.last) -> list[int]:

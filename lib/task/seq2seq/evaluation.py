@@ -16,6 +16,7 @@ from .decoding.pipeline import Translation, TranslationPipeline
 from .decoding.tensorflow_engine import TensorFlowEngine
 from .metrics import Scoring
 from .pictures import summaries
+from .signatures import store_signatures
 from .spec import TranslationSpec
 
 _SAMPLES = 4  # This many of a set's first lines are shown in TensorBoard.
@@ -77,8 +78,10 @@ class TranslationMeasure:
         scored_outputs = [outputs[index] for index in eval_set.scored_lines]
         scores, signatures = Scoring.suiting(references).score(scored_outputs, [references])
         if eval_set.name not in self._sets_with_logged_signatures:
-            listing = "; ".join(f"{metric} {signature}" for metric, signature in signatures.items())
-            log.info("Signatures of %s: %s", eval_set.name, listing)
+            by_tag = {f"{eval_set.name}/{metric}": signature for metric, signature in signatures.items()}
+            store_signatures(run.folder, by_tag)
+            for tag, signature in by_tag.items():
+                log.info("%s signature: %s", tag, signature)
             self._sets_with_logged_signatures.add(eval_set.name)
         return scores
 
