@@ -150,7 +150,7 @@ class TranslationTask(Task[TranslationSpec]):
         sources, *references = ranks.on_master(lambda: read_whole([files.src, *files.dst]))
         options = schema.subset(TranslatorSettings, flags)
         if files.baseline:
-            ranks.on_master(lambda: _check_baseline(files, options, len(sources)))
+            ranks.on_master(lambda: _check_baseline(files.baseline, options, sources))
         return Translator(ranks=ranks, **options).evaluate(sources, references, files.baseline)
 
     def check_translation_input(self, choice: WeightsChoice, path: str) -> None:
@@ -164,12 +164,12 @@ class TranslationTask(Task[TranslationSpec]):
             first_line += len(lines)
 
 
-def _check_baseline(files: _EvaluateFlags, options: Mapping[str, Any], pairs: int) -> None:
+def _check_baseline(folder: str, options: Mapping[str, Any], sources: Sequence[str]) -> None:
     """Refuses a baseline that could not be tested, before TensorFlow is loaded for the first model."""
-    check_size(pairs)
-    settings = TranslatorSettings(**baseline_options(files.baseline, options))
-    load_weights(settings, TranslationSpec, {})
-    _check_pairs(settings, files.src, [])
+    check_size(len(sources))
+    settings = TranslatorSettings(**baseline_options(folder, options))
+    *source_fields, _ = load_weights(settings, TranslationSpec, {}).spec.text_fields_for(settings.tag)
+    encode_for_scoring([sources], source_fields, ["the source"])
 
 
 def _check_pairs(settings: ScoreSettings, source: str, targets: Sequence[str]) -> None:
