@@ -1,4 +1,4 @@
-# The size of Transformer big, for tens of millions of pairs and a joint vocabulary of about 32,000.
+# The size of Transformer big, for tens of millions of pairs. It suits a joint vocabulary of about 32,000.
 # It has the layers and the optimizer that did best on Multi30k. It is untuned, and has not been trained to the end.
 hp:
   hid_size: 1024

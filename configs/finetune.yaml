@@ -1,4 +1,4 @@
-# With --init-from: adapts a model to your own pairs, for a time that suits their number or the budget.
+# Adapts the model of --init-from to your own pairs. It runs as long as their number, or the budget, suggests.
 # These are the settings that never vary. The rules for the others are in tickmt/task/rules.py.
 batch-maker: packed
 optimizer: adamw

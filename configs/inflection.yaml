@@ -1,5 +1,6 @@
-# Word inflection from a few hundred examples, written as spaced characters and tags (l u u N PL), with one joint word
-# vocabulary. The best weights are those that get the most dev words wholly right. --model transformer works too.
+# Word inflection from a few hundred examples.
+# They are written as spaced characters and tags (l u u N PL), with one joint word vocabulary.
+# The best weights are those that get the most dev words wholly right. --model transformer works too.
 model: pointer_generator
 hp:
   hid_size: 64

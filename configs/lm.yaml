@@ -1,4 +1,4 @@
-# The preset of --model lm: a small language model that trains until its dev loss stops falling.
+# A small language model that trains until its dev loss stops falling. It is the preset of --model lm.
 model: lm
 hp:
   hid_size: 128

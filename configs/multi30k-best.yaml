@@ -1,4 +1,4 @@
-# Multi30k with R-Drop, for the best BLEU, for text that is already split into subwords.
+# Multi30k with R-Drop, for the best BLEU. It is for text that is already split into subwords.
 # It takes about eight times as long as multi30k-fast.
 hp:
   hid_size: 128

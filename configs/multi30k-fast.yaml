@@ -1,4 +1,4 @@
-# The quickest way that we know to the published BLEU on Multi30k, for text that is already split into subwords.
+# The quickest way that we know to the published BLEU on Multi30k. It is for text that is already split into subwords.
 hp:
   hid_size: 128
   ff_size: 256

@@ -1,4 +1,4 @@
-# Transformer-Tiny as published for Multi30k (Wu et al. 2021), for text that is already split into subwords.
+# Transformer-Tiny as published for Multi30k (Wu et al. 2021). It is for text that is already split into subwords.
 hp:
   hid_size: 128
   ff_size: 256

@@ -1,4 +1,4 @@
-# A small corpus of raw text, such as Multi30k, with a joint subword vocabulary of about 8,000.
+# A small corpus of raw text, such as Multi30k. It suits a joint subword vocabulary of about 8,000.
 hp:
   hid_size: 128
   ff_size: 256

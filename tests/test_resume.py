@@ -169,7 +169,8 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(nmt, toy, begun, folde
     damaged[500] ^= 1
     (folder / "checkpoint/model-6.npz").write_bytes(damaged)
     (folder / "checkpoint/state-4.npz").write_bytes(b"")
-    code, _, log = nmt("train", *toy.flags(folder, num_batches=6))
+    code = nmt("train", *toy.flags(folder, num_batches=6))[0]
+    log = (folder / "train.log").read_text()
     assert (code, "model-6.npz is damaged" in log, "resuming from step 2 instead" in log) == (0, True, True)
     assert_same_run(begun, folder)
 

@@ -220,9 +220,9 @@ def test_a_log_is_plain_and_a_terminal_gets_a_bar(toy, tmp_path):
     settings = toy.settings(tmp_path, **small, translate_dev_initial=True, score_dev_initial=True)
     result = run([*NMT, "train", *as_flags(settings)], env={key: os.environ[key] for key in ("PATH", "XDG_CACHE_HOME")})
     assert (result.returncode, result.stdout) == (0, "")
-    assert [line[9:] for line in result.stderr.splitlines()] == [
-        line[20:] for line in read_lines(tmp_path / "train.log")
-    ]
+    on_console = "".join(line[9:] for line in result.stderr.splitlines())  # It wraps long lines.
+    in_file = "".join(line[20:] for line in read_lines(tmp_path / "train.log"))
+    assert on_console.replace(" ", "") == in_file.replace(" ", "")
     assert list(metrics(tmp_path, "Dev/BLEU")) == [0, 4]
 
     screen, terminal = pty.openpty()

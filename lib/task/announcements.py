@@ -45,8 +45,8 @@ def announce_result(run: Run, launch: Launch) -> None:
     if (metric := launch.plan.best_metric) and "score" in label:
         log.info("The best weights are those of step %d, with %s %.4g", label["step"], metric.tag, label["score"])
     folder = shlex.quote(str(run.folder.path))
-    log.info("For a report: nmt report --folder %s --output report.html", folder)
-    log.info("Next: %s", task_of_run(vars(run.settings)).next_command.format(folder=folder))
+    log.info("For a report: nmt report --folder %s --output report.html", folder, extra={"is_command": True})
+    log.info("Next: %s", task_of_run(vars(run.settings)).next_command.format(folder=folder), extra={"is_command": True})
 
 
 def corpus_facts(prepared: Prepared) -> list[dict[str, Any]]:

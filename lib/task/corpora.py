@@ -85,6 +85,13 @@ def prepare(settings: Settings) -> Prepared:
     return Prepared(settings, models, plan, selections, corpora, common_languages(corpora))
 
 
+def read_dev_sets(settings: Settings, models: ModelSet[Any]) -> list[EvalSet]:
+    """Returns a run's dev sets. The training text is read only if the dev set is split off it."""
+    task = task_of_run(vars(settings))
+    dev_texts, _ = _read_eval_texts(settings, columns=len(task.spec_type.ROLES))
+    return _eval_sets(settings, task, models, dev_texts) or prepare(settings).plan.dev_sets
+
+
 def dump_batches(prepared: Prepared, folder: Path, count: int) -> None:
     """Writes a file each for the source and the target of the first batches, with a line of tokens for an example."""
     text_fields = prepared.models.text_fields
@@ -131,7 +138,7 @@ def _make_models(
     if not is_users_class(settings.problem) and (names := models.weight_names()):
         rate_factors(names, settings.optimizer_options)  # This refuses a glob that matches nothing.
     if any(model.spec.ties_unrelated_tokens for model in models.models):
-        log.warning("share_emb ties unrelated tokens, since the vocabularies differ; make a joint one")
+        log.warning("share_emb ties tokens of two different vocabularies; make a joint one")
     return models
 
 

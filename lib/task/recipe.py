@@ -173,7 +173,7 @@ def _compose(
     if any(options.hp for options in model_options(values).values()):
         return Recipe(config, settings)
     preset = task_of_model(values.get("model", Settings.model)).preset
-    log.info("No hp was given, so the run starts from the preset %r", preset)
+    log.info("No --hp was given, so the run starts from the config %r", preset)
     return Recipe(config or preset, override(read(preset), settings))
 
 

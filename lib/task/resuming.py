@@ -233,7 +233,7 @@ def _adapt_data_position(settings: Settings, plan: Plan, earlier: History, snaps
         epoch = position.epoch + 1 if position.taken else position.epoch
         progress["position"] = Position(epoch)
         progress["past_epochs"] = progress["epochs"] - epoch
-        log.info("Starting the data afresh")
+        log.info("Starting a new pass over the training data")
 
 
 def _adapt_health(changes: list[Change], snapshot: Snapshot) -> None:

@@ -18,6 +18,7 @@ class WindowSettings:
     """These settings cut a long sequence into the windows that a language model reads."""
 
     TITLE: ClassVar[str] = "Windows: for --model lm, in place of the search's settings"
+    STORED_IN_RUN: ClassVar[bool] = True  # So --help shows none of these defaults.
 
     window: int = setting(256, "The most tokens that are read at a time.", least=1, below=MAX_SCORED_TOKENS + 1)
     stride: int = setting(0, "A long sequence's windows start this far apart, if not three quarters of window.")

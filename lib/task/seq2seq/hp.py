@@ -42,6 +42,7 @@ class SearchSettings:
     """These settings steer the search. A run stores them among its hp, and a command's flags override them."""
 
     TITLE: ClassVar[str] = "Search"
+    STORED_IN_RUN: ClassVar[bool] = True  # So --help shows none of these defaults.
 
     beam_size: int = setting(12, "Hypotheses kept at each step; 1 is greedy search.", least=1, below=1025)
     beam_spread: float = setting(3.0, "Drop hypotheses this far behind the best finished one.")

@@ -16,6 +16,7 @@ from ...settings import schema
 from ...settings.schema import setting
 from ...train.evalset import MAX_SCORED_TOKENS, encode_for_scoring
 from ..loading import InferenceSettings, load_ensemble
+from .baseline import baseline_options, check_size, paired_test
 from .decoding.glossary import Glossary
 from .decoding.jobs import Engine
 from .decoding.pipeline import Translation, TranslationPipeline
@@ -72,6 +73,7 @@ class Translator:
     """
 
     def __init__(self, folder: str | Path, *, ranks: Ranks | None = None, **options: Any) -> None:
+        self._options = dict(options)
         terms = options.get("glossary")
         options["folder"] = folder
         if isinstance(terms, Mapping):  # The setting holds a path, so any text stands in for the dict in the checks.
@@ -123,12 +125,19 @@ class Translator:
         source_sides = encode_for_scoring([lines], self._text_fields[:-1], _COLUMN_NAMES).sides
         return self._log_probs(Batch.of(*source_sides, Ragged.of(ids)))
 
-    def evaluate(self, sources: Iterable[str], references: Iterable[str] | Iterable[Iterable[str]]) -> dict[str, Any]:
+    def evaluate(
+        self,
+        sources: Iterable[str],
+        references: Iterable[str] | Iterable[Iterable[str]],
+        baseline: "str | Path | Translator" = "",
+    ) -> dict[str, Any]:
         """Returns BLEU, chrF and TER with their signatures, the loss, accuracies, and the speed of translating.
 
         Several `references` are a list of lines for each translator. The loss is that of a pair's first reference.
+        A `baseline`, which is a run folder or another translator, adds its scores and a paired bootstrap test.
         """
         lines, all_references = _with_references(sources, references)
+        rival = self._open_baseline(baseline, len(lines)) if baseline else None
         first_references = [next(filter(str.strip, row), "") for row in zip(*all_references)]
         scored = scorable_lines(lines, first_references, "the test set")
         examples = encode_for_scoring([lines, first_references], self._text_fields, _COLUMN_NAMES)
@@ -139,7 +148,17 @@ class Translator:
         scores, signatures = scoring.score([outputs[index] for index in scored], texts, with_ter=True)
         counts = {"pairs": len(scored), "blank_pairs": len(lines) - len(scored)}
         about = {"main_metric": scoring.main_metric.lower(), "speed": speed, "signatures": _lower_keys(signatures)}
+        if rival:
+            systems = [[column[index] for index in scored] for column in (outputs, rival.translate(lines))]
+            about["baseline"] = paired_test(scoring, systems[0], systems[1], texts)
         return _lower_keys(scores) | losses | counts | about
+
+    def _open_baseline(self, baseline: "str | Path | Translator", pairs: int) -> "Translator":
+        check_size(pairs)
+        if isinstance(baseline, Translator):
+            return baseline
+        options = self._ranks.on_master(lambda: baseline_options(baseline, self._options))
+        return Translator(ranks=self._ranks, **options)
 
     def _timed_translation(self, lines: Sequence[str]) -> tuple[list[str], dict[str, float]]:
         """Returns the translations and their speed, which leaves out the time to build the search."""
