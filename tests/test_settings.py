@@ -113,7 +113,7 @@ def test_bad_configs_are_refused(tmp_path, config, message):
         (["--decay-policy", "t2t_noam"], "needs --decay-steps"),
         (
             ["--decay-policy", "warmup_linear", "--decay-steps", "5", "--num-batches", "1e7"],
-            "give --num-batches or --epochs",
+            "--num-batches or --epochs",
         ),
         (["--score-dev-every", "0.5"], "such as '2 epochs'"),
         (["--best-metric", "Dev/BLEU"], "--translate-dev"),
