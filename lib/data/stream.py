@@ -18,7 +18,9 @@ from .ragged import Array, Batch, offsets
 from .shuffle import ShuffleIterator, random_keys
 
 _MIN_BUFFER_BATCHES = 1024
-_TOKENS_AT_ONCE = 1 << 19  # Batches are taken from the examples together, up to about so many tokens.
+# A call to augmented examples has a high fixed cost, so each covers several windows or batches.
+_LENGTHS_AT_ONCE = 40_000
+_TOKENS_AT_ONCE = 1 << 20
 
 
 class Position(NamedTuple):
@@ -100,22 +102,33 @@ class CostBufferIterator:
         window = maker.window(self.settings)
         batches: list[Array] = []
         costs: list[int] = []
-        carried = np.zeros(0, np.int64)
+        carried: list[
+            tuple[Array, Array]
+        ] = []  # It holds the names and lengths of the window's last batch, or nothing.
+        windows = self._windows(epoch, start, window)
         while start < len(self.examples) and len(batches) < wanted:
-            places = self.order.window(epoch, start, window)
-            names = np.concatenate([carried, self.examples.names(places, epoch)])
-            lengths = self.examples.lengths_of(names, epoch)
+            names, lengths = (np.concatenate(parts, axis=-1) for parts in zip(*carried, next(windows)))
             is_odd_window = start // window % 2 == 1
             cuts = maker.cut(lengths, self.settings, is_odd_window)
             start += window
             has_next_window = start < len(self.examples) and len(batches) + len(cuts) <= wanted
             if maker.carries and has_next_window:
-                carried = names[cuts.pop()]
+                last = cuts.pop()
+                carried = [(names[last], lengths[:, last])]
             tokens = lengths.sum(axis=0)
             for index in rng.permutation(len(cuts)) if maker.shuffles_window else range(len(cuts)):
                 batches.append(names[cuts[index]])
                 costs.append(tokens[cuts[index]].sum())
         return batches, np.array(costs)
+
+    def _windows(self, epoch: int, start: int, window: int) -> Iterator[tuple[Array, Array]]:
+        """Yields the names [examples] and the lengths [sides, examples] of each window from `start` on."""
+        at_once = window * max(1, _LENGTHS_AT_ONCE // window)
+        for first in range(start, len(self.examples), at_once):
+            names = self.examples.names(self.order.window(epoch, first, at_once), epoch)
+            lengths = self.examples.lengths_of(names, epoch)
+            for offset in range(0, len(names), window):
+                yield names[offset : offset + window], lengths[:, offset : offset + window]
 
 
 def _stretches(order: Array, size: int) -> list[Array]:

@@ -1,6 +1,6 @@
 """Wraps a corpus's examples, so that each pair gets at most one change in an epoch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import cast
@@ -132,31 +132,33 @@ class Augmented:
     def lengths_of(self, names: Array, epoch: int) -> Array:
         """Returns the lengths [sides, examples] after this epoch's changes."""
         lengths = self.examples.lengths_of(names, epoch)
-        changed = lengths + [edits.growth(len(names)) for edits in self._edits(names, epoch)]
+        changed = lengths.copy()
+        for rows, edits in self._edits(names, epoch):
+            changed[:, rows] += [own.growth(len(rows)) for own in edits]
         return np.where(self._fits(changed), changed, lengths)
 
     def take(self, names: Array, epoch: int) -> Batch:
         """Returns the examples with this epoch's changes, in the order of `names`."""
         batch = self.examples.take(names, epoch)
-        edits = self._edits(names, epoch)
+        parts: list[list[Edits]] = [[] for _ in batch.sides]
+        for rows, changed in self._edits(names, epoch):
+            for side_parts, own, tag in zip(parts, changed, self.tag_lengths):
+                side_parts.append(Edits(rows[own.rows], own.starts + tag, own.ends + tag, own.new))
+        edits = [Edits.join(side_parts) for side_parts in parts]
         fits = self._fits(np.stack([side.lengths + own.growth(len(names)) for side, own in zip(batch.sides, edits)]))
         if not fits.all():
             edits = [own.where(fits[own.rows]) for own in edits]
         return replace(batch, sides=tuple(own.applied_to(side) for side, own in zip(batch.sides, edits)))
 
     def _fits(self, lengths: Array) -> Array:
-        return (lengths <= self.max_lengths[:, None]).all(axis=0)
+        return np.asarray((lengths <= self.max_lengths[:, None]).all(axis=0))
 
-    def _edits(self, names: Array, epoch: int) -> list[Edits]:
-        """Returns each side's edits of these examples."""
+    def _edits(self, names: Array, epoch: int) -> Iterator[tuple[Array, Sequence[Edits]]]:
+        """Yields for each change the indices of its examples, and each side's edits of those without their tag."""
         keys = scramble(names) ^ random_keys(1, self.seed, epoch, _SEED_PART)
         chosen = Draws(keys).choice(tuple(share for _, share in self.changes))
-        parts: list[list[Edits]] = [[] for _ in self.tag_lengths]
         for index, (change, _) in enumerate(self.changes):
             rows = np.flatnonzero(chosen == index)
-            if not len(rows):
-                continue
-            sides = _untagged(self.examples.take(names[rows], epoch), self.tag_lengths)
-            for own, edits, tag in zip(parts, change(sides, Draws(~keys[rows])), self.tag_lengths):
-                own.append(Edits(rows[edits.rows], edits.starts + tag, edits.ends + tag, edits.new))
-        return [Edits.join(own) for own in parts]
+            if len(rows):
+                sides = _untagged(self.examples.take(names[rows], epoch), self.tag_lengths)
+                yield rows, change(sides, Draws(~keys[rows]))

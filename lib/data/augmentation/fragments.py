@@ -22,6 +22,7 @@ class FinalStops:
     def __init__(self, vocs: Sequence[SubwordVoc]) -> None:
         self._vocs = vocs
         self._is_stop = [np.array([spelling.strip() in _FULL_STOPS for spelling in voc.spellings]) for voc in vocs]
+        self._ends_in_stop = [np.array([spelling[-1:] in _FULL_STOPS for spelling in voc.spellings]) for voc in vocs]
 
     def __call__(self, sides: Sequence[Ragged], draws: Draws) -> list[Edits]:
         """Returns the edits of each side."""
@@ -29,10 +30,10 @@ class FinalStops:
 
     def removed(self, sides: Sequence[Ragged], rows: Array) -> list[Edits]:
         """Returns the edits that remove the stops of the pairs at `rows`. An ellipsis stays."""
-        for side, is_stop in zip(sides, self._is_stop):
+        for side, is_stop, ends_in_stop in zip(sides, self._is_stop, self._ends_in_stop):
             rows = rows[side.lengths[rows] > _MAX_BARE_STOP_TOKENS]
             stops = side.bounds[rows + 1] - 2
-            rows = rows[is_stop[side.ids[stops]] & ~is_stop[side.ids[stops - 1]]]
+            rows = rows[is_stop[side.ids[stops]] & ~ends_in_stop[side.ids[stops - 1]]]
         edits = []
         for side, voc in zip(sides, self._vocs):
             ends = side.lengths[rows] - 1

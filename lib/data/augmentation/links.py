@@ -9,7 +9,6 @@ from ..ragged import Array, Ragged
 from .survey import NO_SENSE, Survey
 from .words import Words
 
-_SENSE_BITS = 32
 _MIN_CONTENT_LETTERS = 7  # Function words are short: with their translations they mostly have fewer letters.
 _MAX_PHRASE_STEP = 2  # Within a phrase, the next linked word is so many words away at most.
 _MAX_SUBJECT_WORDS = 3
@@ -38,7 +37,7 @@ class Links(NamedTuple):
 
     def word_numbers(self, side: int) -> Array:
         """Returns for each link how many words of its sentence come before its word on that side."""
-        return self.indices[side] - np.searchsorted(self.words[side].rows, self.rows)
+        return self.indices[side] - self.words[side].firsts[self.rows]
 
     def ends_subject(self) -> Array:
         """Returns a mask [links] of those that end a short opening of both sentences, which is often the subject."""
@@ -69,7 +68,7 @@ class Links(NamedTuple):
     def _phrase_ends(self, chosen: Array, reach: Array | int) -> Array:
         """Returns the last link [places] of the phrase that begins at each chosen link."""
         source, target = self.indices
-        target_ranks = np.argsort(np.argsort(target))
+        target_ranks = np.bincount(target).cumsum()[target]
         goes_on = (np.diff(self.rows) == 0) & (np.abs(np.diff(target_ranks)) == 1)
         goes_on &= (np.diff(source) <= _MAX_PHRASE_STEP) & (np.abs(np.diff(target)) <= _MAX_PHRASE_STEP)
         goes_on[chosen[chosen > 0] - 1] = False
@@ -91,19 +90,32 @@ class Linker:
     def __call__(self, sides: Sequence[Ragged]) -> Links:
         """Returns the links of these pairs."""
         words = [lexicon.words_of(side) for lexicon, side in zip(self.lexicons, sides)]
-        (source_keys, source), (target_keys, target) = map(_sole_words, words, self._senses)
-        _, in_source, in_target = np.intersect1d(source_keys, target_keys, assume_unique=True, return_indices=True)
-        order = np.argsort(source[in_source])
-        indices = [source[in_source][order], target[in_target][order]]
+        indices = _sole_matches(words, [senses[own.entries] for senses, own in zip(self._senses, words)])
         letters = sum(table[own.entries[index]] for table, own, index in zip(self._letters, words, indices))
         return Links(words[0].rows[indices[0]], words, indices, np.asarray(letters >= _MIN_CONTENT_LETTERS))
 
 
-def _sole_words(words: Words, senses: Array) -> tuple[Array, Array]:
-    """Returns the words that are alone with their sense in a sentence: keys of row and sense, and their indices."""
-    index = np.flatnonzero(senses[words.entries] != NO_SENSE)
-    keys = words.rows[index] << _SENSE_BITS | senses[words.entries[index]]
-    order = np.argsort(keys)
-    keys = keys[order]
-    is_sole = (np.diff(keys, prepend=-1) != 0) & (np.diff(keys, append=-1) != 0)
-    return keys[is_sole], index[order[is_sole]]
+def _sole_matches(words: Sequence[Words], senses: Sequence[Array]) -> list[Array]:
+    """Returns each side's index [links] for the words that share their sense [words] with just one word, opposite."""
+    # Sorting numbers is much faster than sorting by them, so a word's sentence, sense and place all go into one.
+    longest = max(int(np.diff(own.firsts).max()) for own in words)
+    place_bits = (2 * longest).bit_length()  # The target's places come after the source's.
+    sense_bits = max(int(own.max()) for own in senses).bit_length()
+    parts = []
+    for side, (own, own_senses) in enumerate(zip(words, senses)):
+        index = np.flatnonzero(own_senses != NO_SENSE)
+        rows = own.rows[index]
+        places = index - own.firsts[rows] + side * longest
+        parts.append((rows << sense_bits | own_senses[index]) << place_bits | places)
+    keys = np.sort(np.concatenate(parts))
+    groups = np.concatenate([[-1], keys >> place_bits, [-1]])
+    group_starts = np.flatnonzero(groups[1:] != groups[:-1])
+    twos = group_starts[:-1][np.diff(group_starts) == 2]
+    source_places = keys[twos] & ((1 << place_bits) - 1)
+    target_places = (keys[twos + 1] & ((1 << place_bits) - 1)) - longest
+    is_link = (source_places < longest) & (target_places >= 0)
+    rows = keys[twos[is_link]] >> (sense_bits + place_bits)
+    partners = np.full(len(words[0].rows), -1)
+    partners[words[0].firsts[rows] + source_places[is_link]] = words[1].firsts[rows] + target_places[is_link]
+    source = np.flatnonzero(partners >= 0)
+    return [source, partners[source]]

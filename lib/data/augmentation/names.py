@@ -39,7 +39,7 @@ class NameMaker:
     def __init__(self, survey: Survey, seed: int) -> None:
         self._survey = survey
         self._rng = random.Random(seed)
-        self._alphabet = [letter for letter in survey.alphabets[0] if letter in survey.alphabets[1]]
+        self._alphabet = sorted(set("".join(survey.alphabets)))
         bigrams = Counter(pair for lexicon in survey.lexicons for text in lexicon.folded for pair in pairwise(text))
         self._cumulative_weights: dict[str, list[float]] = {}
         for before in self._alphabet:

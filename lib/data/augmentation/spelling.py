@@ -36,7 +36,7 @@ def with_typo(word: str, letters: str, rng: random.Random) -> str:
 
 def _has_context(words: Words) -> Array:
     """Returns a mask [words] of those in sentences that are long enough to make up for a slip."""
-    return (np.bincount(words.rows) >= _MIN_CONTEXT_WORDS)[words.rows]
+    return (np.diff(words.firsts) >= _MIN_CONTEXT_WORDS)[words.rows]
 
 
 def _respelt(words: Words, chosen: Array, new: Ragged) -> list[Edits]:

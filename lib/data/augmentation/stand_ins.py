@@ -42,6 +42,8 @@ class StandIns:
         self._vocs = [lexicon.voc for lexicon in linker.lexicons]
         self._ids = [np.array(voc.stand_in_ids) for voc in self._vocs]
         self._glued = [lexicon.glued for lexicon in linker.lexicons]
+        # Without its space, a number or a word of an unspaced script might merge with the token after it.
+        self._stays_apart = [lexicon.is_spaced_word | ~lexicon.has_space for lexicon in linker.lexicons]
         self._final_stops = FinalStops(self._vocs)
 
     def __call__(self, sides: Sequence[Ragged], draws: Draws) -> list[Edits]:
@@ -73,24 +75,19 @@ class StandIns:
         candidates = np.flatnonzero(links.is_content & gets_places[links.rows])
         chosen = candidates[draws.pick(links.rows[candidates], _FURTHER_PLACES)]
         rows = links.rows[chosen]
-        ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
-        own = draws.of(rows, ranks)
+        pair_starts = np.searchsorted(rows, rows)  # [places]: the first place of the same pair.
+        own = draws.of(rows, np.arange(len(rows)) - pair_starts)
         uses = own.choice(_USE_PROBS)
-        # Without its space, a number or a word of an unspaced script might merge with the token after it.
-        keeps_apart = [
-            (lexicon.is_spaced_word | ~lexicon.has_space)[links.entries(side)[chosen]]
-            for side, lexicon in enumerate(self._linker.lexicons)
-        ]
-        uses[(uses == _PRECEDES) & ~np.all(keeps_apart, axis=0)] = _REPLACES
+        for side, stays_apart in enumerate(self._stays_apart):
+            uses[(uses == _PRECEDES) & ~stays_apart[links.entries(side)[chosen]]] = _REPLACES
         reach = own.choice(_REACH_PROBS) * (uses == _ENCLOSES)
         from_start = own.chance(_SUBJECT_SHARE) & (uses == _REPLACES)
-        for lexicon, spans in zip(self._linker.lexicons, links.spans(chosen, reach)):
-            reach *= (lexicon.is_spaced_word | ~lexicon.has_space)[spans.first_entries]
+        for stays_apart, phrases in zip(self._stays_apart, links.spans(chosen, reach)):
+            reach *= stays_apart[phrases.first_entries]
 
-        taken = offsets(1 + (uses == _ENCLOSES))
-        before = used[rows] - taken[np.arange(len(rows)) - ranks]
-        first = before + taken[:-1]
-        last = before + taken[1:] - 1
+        taken = offsets(1 + (uses == _ENCLOSES))  # [places + 1]: stand-ins taken before each place, over all pairs.
+        first = used[rows] + taken[:-1] - taken[pair_starts]
+        last = first + (uses == _ENCLOSES)
         fits = last < len(STAND_INS)
         spans = [Spans(*(field[fits] for field in side)) for side in links.spans(chosen, reach, from_start)]
         rows = rows[fits]

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..ragged import Ragged, offsets
+from ..ragged import Ragged, offsets, ranges
 from ..voc import SubwordVoc
 from .draws import Draws
 from .edits import Edits
+
+_MAX_STRETCH = 1000
 
 
 class _Splits:
@@ -36,13 +38,21 @@ class SubwordDropout:
         return [self._split(side, splits, draws) for side, splits in zip(sides, self._splits)]
 
     def _split(self, side: Ragged, splits: _Splits, draws: Draws) -> Edits:
-        rows = np.repeat(np.arange(len(side)), side.lengths)
-        positions = np.arange(len(rows)) - side.bounds[rows]
-        numbers = draws.of(rows, positions).uniform()
-        drawn = np.flatnonzero(numbers < self._share)
-        drawn = drawn[splits.counts[side.ids[drawn]] > 0]
-        ids = side.ids[drawn]
-        # A number that is below the share is uniform there, so it serves again to choose the split.
-        choices = (numbers[drawn] / self._share * splits.counts[ids]).astype(np.int64)
+        # Each stretch of tokens offers one of them, which takes far fewer random numbers than a draw for each token.
+        stretch = int(min(1 / self._share, _MAX_STRETCH))
+        lengths = side.lengths
+        stretches = (lengths - 1) // stretch + 1
+        rows = np.repeat(np.arange(len(side)), stretches)
+        numbers = ranges(np.zeros_like(stretches), stretches)
+        own = draws.of(rows, numbers)
+        positions = numbers * stretch + own.below(stretch)
+        luck = own.uniform() / (self._share * stretch)
+        drawn = np.flatnonzero((positions < lengths[rows]) & (luck < 1))
+        ids = side.ids[side.bounds[rows[drawn]] + positions[drawn]]
+        can_split = splits.counts[ids] > 0
+        drawn = drawn[can_split]
+        ids = ids[can_split]
+        # What is left of the luck is uniform below 1, so it serves again to choose the split.
+        choices = (luck[drawn] * splits.counts[ids]).astype(np.int64)
         starts = positions[drawn]
         return Edits(rows[drawn], starts, starts + 1, splits.halves.take(splits.firsts[ids] + choices))

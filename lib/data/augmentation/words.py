@@ -27,6 +27,7 @@ _JOINERS = "\u200c\u200d"
 _MAX_WORD_TOKENS = 24
 _SLOTS_PER_WORD = 16
 _ID_BITS = 32
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # It is odd, so no two ids get the same product.
 
 
 def script_of(char: str) -> str:
@@ -39,11 +40,13 @@ def is_unspaced(text: str) -> bool:
     return bool(text) and script_of(text[-1]) in _UNSPACED_SCRIPTS
 
 
-def is_spelt(text: str) -> bool:
-    """Tells whether the text is all letters, with any marks and joiners that belong to them."""
-    if text.isalpha():
-        return True
-    return text[:1].isalpha() and all(unicodedata.category(char)[0] in "LM" or char in _JOINERS for char in text)
+def is_letter(char: str) -> bool:
+    """Tells whether a character is a letter, or a mark or joiner that belongs to one."""
+    return unicodedata.category(char)[0] in "LM" or char in _JOINERS
+
+
+def _is_spelt(text: str) -> bool:
+    return text[:1].isalpha() and all(map(is_letter, text))
 
 
 def _is_punctuation(text: str) -> bool:
@@ -51,12 +54,13 @@ def _is_punctuation(text: str) -> bool:
 
 
 class Words(NamedTuple):
-    """The words of some sentences, in order. Each field is [words]. EOS counts as a word."""
+    """The words of some sentences, in order. Fields are [words] unless noted. EOS counts as a word."""
 
     rows: Array
     starts: Array  # Positions count tokens from the start of the sentence.
     ends: Array
     entries: Array  # These index the lexicon.
+    firsts: Array  # [sentences + 1]: each sentence's first word.
 
 
 class WordSplitter:
@@ -70,7 +74,7 @@ class WordSplitter:
 
     def __call__(self, side: Ragged) -> Ragged:
         """Returns the same ids, with each word as a sentence of its own."""
-        ids = side.ids.astype(np.intp)  # NumPy would convert them for each look-up.
+        ids = side.ids.astype(np.int64)  # NumPy would convert them for each look-up.
         begins = self._begins_word[ids]
         begins[:-1] |= self._is_punctuation[ids[:-1]] & begins[1:]
         begins[1:] |= self._is_unspaced[ids[:-1]]
@@ -80,8 +84,14 @@ class WordSplitter:
 
 def _hashes(words: Ragged) -> Array:
     """Returns a 64-bit hash of each word's ids."""
-    positions = np.arange(len(words.ids)) - np.repeat(words.bounds[:-1], words.lengths)
-    return np.add.reduceat(scramble(positions << _ID_BITS | words.ids), words.bounds[:-1])
+    starts = words.bounds[:-1]
+    hashes = words.ids[starts].view(np.uint64) * _MULTIPLIER
+    longer = np.flatnonzero(words.lengths > 1)  # Most words are one token, and are done.
+    rest_lengths = words.lengths_of(longer) - 1
+    rest = ranges(starts[longer] + 1, rest_lengths)
+    positions = rest - np.repeat(starts[longer], rest_lengths)
+    hashes[longer] += np.add.reduceat(scramble(positions << _ID_BITS | words.ids[rest]), offsets(rest_lengths)[:-1])
+    return hashes
 
 
 class Lexicon:
@@ -99,7 +109,7 @@ class Lexicon:
         self.ids = Ragged.join([Ragged.of([[]]), words.take(firsts[by_count])])
         self.texts = [voc.decode(ids) for ids in self.ids.tolist()]
         self.has_space = np.array([bool(ids) and voc.spellings[ids[0]].startswith(" ") for ids in self.ids.tolist()])
-        self.is_spelt = self.mask(is_spelt)
+        self.is_spelt = self.mask(_is_spelt)
         self.is_spaced_word = self.is_spelt & self.has_space & ~self.mask(is_unspaced)
 
         # Where two words hash to one slot, the rarer one goes unknown. That keeps a look-up to one step.
@@ -117,9 +127,10 @@ class Lexicon:
         hashes = _hashes(words)
         entries = self._entry_in_slot[self._slots_of(hashes)].astype(np.intp)
         entries[self._hashes[entries] != hashes] = UNKNOWN
-        rows = np.repeat(np.arange(len(side)), np.diff(np.searchsorted(words.bounds, side.bounds)))
+        firsts = np.append(0, np.flatnonzero(words.ids[words.bounds[:-1]] == EOS) + 1)
+        rows = np.repeat(np.arange(len(side)), firsts[1:] - firsts[:-1])
         sentence_starts = side.bounds[rows]
-        return Words(rows, words.bounds[:-1] - sentence_starts, words.bounds[1:] - sentence_starts, entries)
+        return Words(rows, words.bounds[:-1] - sentence_starts, words.bounds[1:] - sentence_starts, entries, firsts)
 
     def mask(self, test: Callable[[str], bool]) -> Array:
         """Tells for each entry whether its text passes the test."""
