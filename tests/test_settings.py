@@ -52,7 +52,7 @@ def test_flags_override_the_config(tmp_path, encode):
 
 
 def test_dict_flags_take_json_too():
-    assert settings_of("--hp", '{"hid_size": 8, "dwwt": true}').hp == {"hid_size": 8, "dwwt": True}
+    assert settings_of("--ivoc", "v", "--hp", '{"hid_size": 8, "dwwt": true}').hp == {"hid_size": 8, "dwwt": True}
 
 
 @pytest.mark.parametrize("name", shipped_configs())

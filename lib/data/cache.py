@@ -45,6 +45,21 @@ class Encoded(NamedTuple):
     counts: Counter[str]
 
 
+@dataclass(frozen=True, eq=False)
+class Places:
+    """Where in the user's files each example was found, for text that was taken out of another format."""
+
+    files: Sequence[str]
+    rows: Array  # [examples, 2]: the index of the file, and the line there.
+
+    @property
+    def name(self) -> str:
+        """What messages call all of these files."""
+        if len(self.files) > 2:
+            return f"{self.files[0]} and {len(self.files) - 1} more"
+        return " and ".join(self.files)
+
+
 @dataclass(frozen=True)
 class TextCorpus:
     """A corpus as text: a file for each column, or one file with a tab between the columns (a *pasted* file).
@@ -55,6 +70,12 @@ class TextCorpus:
     paths: Sequence[str]
     text_fields: Sequence[TextField]
     skip_bad_lines: bool = False
+    places: Places | None = None
+
+    @property
+    def name(self) -> str:
+        """What messages call the corpus, which is by the user's own files."""
+        return self.places.name if self.places else " and ".join(self.paths)
 
     @property
     def width(self) -> int:
@@ -62,8 +83,8 @@ class TextCorpus:
         return 1 + max(text_field.column for text_field in self.text_fields)
 
     def path_of(self, text_field: TextField) -> str:
-        """Returns the file that holds the text of this side."""
-        return self.paths[min(text_field.column, len(self.paths) - 1)]
+        """Returns the user's file that holds the text of this side."""
+        return self.name if self.places else self.paths[min(text_field.column, len(self.paths) - 1)]
 
     def check_files(self) -> None:
         """Refuses a file that is missing, or that cannot be read twice."""
@@ -74,7 +95,10 @@ class TextCorpus:
 
     def place_of(self, index: int) -> tuple[str, int]:
         """Returns the user's file that holds the example with this index, and its line there, counted from 1."""
-        return self.paths[0], index + 1
+        if not self.places:
+            return self.paths[0], index + 1
+        file, line = self.places.rows[index].tolist()
+        return self.places.files[file], line
 
     def blocks(self) -> Iterator[tuple[Block, int]]:
         """Yields undecoded blocks, each with the number of columns that a pasted line must have."""
@@ -110,15 +134,20 @@ class TextCorpus:
         """Returns a block's ids, with its counts of skipped examples, of bytes and of each side's unknown tokens."""
         first_line, _ = block
         lines, skipped = self.lines(block, columns)
-        sides = [
-            text_field.encode(lines[text_field.column], self.path_of(text_field), first_line)
-            for text_field in self.text_fields
-        ]
+        sides = [self._side(text_field, lines[text_field.column], first_line) for text_field in self.text_fields]
         counts = Counter(skipped=skipped, bytes=sum(len(line) + 1 for column in lines for line in column))
         for index, (side, text_field) in enumerate(zip(sides, self.text_fields)):
             unknown_in_tags = text_field.tag.count(UNK) * np.count_nonzero(side.lengths > 1)
             counts[f"unknown{index}"] = int(np.sum(side.ids == UNK) - unknown_in_tags)
         return Encoded(sides, _checksums(lines), text_hashes(lines), counts)
+
+    def _side(self, text_field: TextField, lines: list[str], first_line: int) -> Ragged:
+        try:
+            return text_field.encode(lines, self.path_of(text_field), first_line)
+        except UsageError:
+            for index, line in enumerate(lines if self.places else [], first_line - 1):
+                text_field.encode([line], *self.place_of(index))  # This fails again, and names the user's own line.
+            raise
 
 
 @dataclass(frozen=True)
@@ -199,7 +228,7 @@ def _is_whole(folder: Path) -> bool:
 
 
 def cache_folder(cache_dir: str) -> Path:
-    """Returns the folder that --cache-dir names, or else the user's private one."""
+    """Returns the folder that the user has named, or else the default one, which only they can read."""
     if cache_dir:
         return Path(cache_dir)
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tickmt"
@@ -238,7 +267,7 @@ def _fill(folder: Path, source: TextCorpus) -> dict[str, Any]:
             sync(file)
     if not counts["lines"]:
         raise UsageError(f"{source.paths[0]} is empty")
-    log.info("Encoded %s lines of %s", f"{counts['lines']:,}", " and ".join(source.paths))
+    log.info("Encoded %s lines of %s", f"{counts['lines']:,}", source.name)
     return {**counts, "content": f"{counts['lines']} lines, checksum {content_checksum:08x}"}
 
 

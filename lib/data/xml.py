@@ -37,6 +37,12 @@ def parse_xml(path: str, data: bytes | None = None) -> Element:
     return root
 
 
+def root_name(path: str) -> str:
+    """Returns the local name of a file's root element, which tells its format."""
+    with open_decompressed(path) as file:
+        return local_name(next(_events(file, path))[1])
+
+
 def stream_xml(path: str, names: Container[str]) -> Iterator[Element]:
     """Yields each outermost element that has one of these local `names`, whole, and then forgets it.
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice, zip_longest
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,6 @@ from ..data.languages import Languages
 from ..data.selection import Filters, Selection, lowest_checksums, select
 from ..data.shuffle import BlockShuffleIterator, ShuffleIterator
 from ..data.stream import CostBufferIterator, Position
-from ..data.text import read_whole
 from ..data.text_field import tagged
 from ..data.voc import EOS
 from ..errors import UsageError
@@ -31,7 +30,7 @@ from .base import EvalText, Task
 from .model_set import ModelSet
 from .plan import Plan
 from .registry import load_models, task_of_run
-from .texts import TrainingText, common_languages, training_texts
+from .texts import TrainingText, common_languages, eval_texts, training_texts
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,10 @@ def prepare(settings: Settings) -> Prepared:
     earlier_models = _earlier_models(settings)
     corpora = _corpora(settings, earlier_models)
     models = _make_models(settings, task, corpora, earlier_models)
-    dev_texts, test_texts = _read_eval_texts(settings, columns=len(task.spec_type.ROLES))
+    for note in (note for corpus in corpora for note in corpus.notes):
+        log.info("%s", note)
+    languages = common_languages(corpora)
+    dev_texts, test_texts = eval_texts(settings, languages)
     dev_sets = _eval_sets(settings, task, models, dev_texts)
     test_sets = _eval_sets(settings, task, models, test_texts)
 
@@ -82,14 +84,15 @@ def prepare(settings: Settings) -> Prepared:
     plan = Plan("; ".join(contents), dev_sets, test_sets, trained_sample, selections[0].held_out_checksums)
     _choose_metrics(settings, task, plan)
     models = _with_lengths(models, selections, earlier_models)
-    return Prepared(settings, models, plan, selections, corpora, common_languages(corpora))
+    return Prepared(settings, models, plan, selections, corpora, languages)
 
 
 def read_dev_sets(settings: Settings, models: ModelSet[Any]) -> list[EvalSet]:
     """Returns a run's dev sets. The training text is read only if the dev set is split off it."""
-    task = task_of_run(vars(settings))
-    dev_texts, _ = _read_eval_texts(settings, columns=len(task.spec_type.ROLES))
-    return _eval_sets(settings, task, models, dev_texts) or prepare(settings).plan.dev_sets
+    if not settings.dev_set_count:
+        return prepare(settings).plan.dev_sets
+    dev_texts, _ = eval_texts(settings, stored_languages(RunFolder(settings.folder)))
+    return _eval_sets(settings, task_of_run(vars(settings)), models, dev_texts)
 
 
 def dump_batches(prepared: Prepared, folder: Path, count: int) -> None:
@@ -142,19 +145,6 @@ def _make_models(
     return models
 
 
-def _read_eval_texts(settings: Settings, columns: int) -> tuple[list[EvalText], list[EvalText]]:
-    """Reads the dev sets and the test set, each of which has that many columns."""
-
-    def read(name: str, source: str, target: str, tag: str, classes: str = "") -> EvalText:
-        files = [source, target][:columns]
-        return EvalText(name, read_whole(files), files, tag, classes)
-
-    dev_flags = zip_longest(settings.dev_src, settings.dev_dst, settings.dev_tag, settings.dev_classes, fillvalue="")
-    dev_texts = [read(f"Dev{index or ''}", *flags) for index, flags in enumerate(dev_flags)]
-    test_texts = [read("Test", settings.test_src, settings.test_dst, settings.test_tag)] if settings.test_src else []
-    return dev_texts, test_texts
-
-
 def _eval_sets(settings: Settings, task: Task[Any], models: ModelSet[Any], texts: Sequence[EvalText]) -> list[EvalSet]:
     """Encodes each text for each model."""
     eval_sets = []
@@ -175,14 +165,14 @@ def _eval_sets(settings: Settings, task: Task[Any], models: ModelSet[Any], texts
 def _select(
     settings: Settings, task: Task[Any], models: ModelSet[Any], corpora: Sequence[TrainingText]
 ) -> list[Selection]:
-    """Chooses each corpus's training lines. Without --dev-src, the first corpus also gives up a dev set."""
+    """Chooses each corpus's training lines. Without a dev set, the first corpus also gives one up."""
     requested = Filters(
         max_lengths=(settings.max_srclen, settings.max_dstlen),
         batch_len=settings.batch_len if MAKERS[settings.batch_maker].has_budget else None,
         max_ratio=settings.max_length_ratio,
         drop_duplicates=settings.drop_duplicates,
         clean=settings.clean,
-        hold_out=0 if settings.dev_src else settings.dev_split,
+        hold_out=0 if settings.dev_set_count else settings.dev_split,
         source_columns=sorted({model.text_fields[0].column for model in models.models}),
     )
     filters = task.filters(models.first.spec, requested)
@@ -205,7 +195,7 @@ def _warn_of_leaks(selections: Sequence[Selection], texts: Sequence[EvalText]) -
 def _choose_metrics(settings: Settings, task: Task[Any], plan: Plan) -> None:
     if not plan.dev_sets:
         if (settings.patience or settings.decay_after_batches) and not settings.has_limit:
-            raise UsageError("there is no dev set to tell when to stop; give one (--dev-src), or --epochs")
+            raise UsageError("there is no dev set to tell when to stop; give one (--dev or --dev-src), or --epochs")
         log.warning("There is no dev set, so nothing is scored and no weights are kept as the best")
         return
     first_set = plan.dev_sets[0]

@@ -1,13 +1,24 @@
 """Finds the text that a run's settings name, in whatever files, and presents it as plain aligned lines."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import zip_longest
 
-from ..data.cache import TextCorpus
-from ..data.languages import Languages
+from ..data.cache import Places, TextCorpus
+from ..data.languages import Languages, direction, languages_in_name, languages_of_files, parse_language
+from ..data.pair_files import plain
+from ..data.pair_files.entries import Request
+from ..data.pair_files.extract import extract
+from ..data.pair_files.reading import TABLE_READERS
+from ..data.text import format_suffix, read_whole
 from ..data.text_field import TextField
-from ..settings.data import CorpusOptions
+from ..errors import UsageError
+from ..settings.data import CorpusOptions, split_columns
 from ..settings.training import Settings
+from ..train.folder import RunFolder
+from .base import EvalText
+from .eval_files import read_eval_pairs, stored_languages
+from .registry import task_of_run
 
 
 @dataclass(frozen=True)
@@ -18,6 +29,10 @@ class TrainingText:
     options: CorpusOptions
     paths: list[str]  # These are aligned plain files, or one pasted file.
     languages: Languages
+    # The rest is for text that was taken out of files with both languages.
+    places: Places | None = None
+    left_out: dict[str, int] = field(default_factory=dict)  # This counts the entries that were no pairs, by reason.
+    notes: list[str] = field(default_factory=list)  # There is a line for the log about each file.
 
     @property
     def tag(self) -> str:
@@ -26,18 +41,130 @@ class TrainingText:
 
     def with_fields(self, text_fields: Sequence[TextField], skip_bad_lines: bool) -> TextCorpus:
         """Returns the corpus whose sides these text fields make."""
-        return TextCorpus(self.paths, text_fields, skip_bad_lines)
+        return TextCorpus(self.paths, text_fields, skip_bad_lines, self.places)
 
 
 def training_texts(settings: Settings) -> list[TrainingText]:
-    """Returns the run's corpora, in the order of `settings.corpus_options`. A second call is cheap."""
+    """Returns the run's corpora, in the order of `settings.corpus_options`. A second call is cheap.
+
+    All files of --train make one corpus. Where a file could be read either way, it runs as the corpus before it does,
+    or else as the model that is fine-tuned.
+    """
+    if not _has_targets(settings):
+        return [_monolingual_text(settings, options) for options in settings.corpus_options.values()]
     texts = []
+    preferred = _languages_of_parent(settings)
     for options in settings.corpus_options.values():
-        paths = [options.src, options.dst] if options.dst else [options.src]
-        texts.append(TrainingText(" and ".join(paths), options, paths, Languages()))
+        request = _request(settings, options)
+        files = _pair_files(settings, options, request)
+        if files:
+            texts.append(_extracted_text(files, options, request, preferred, settings.cache_dir))
+        else:
+            texts.append(_plain_text(options, request.languages, is_entry=bool(settings.corpora)))
+        if all(texts[-1].languages):
+            preferred = texts[-1].languages
+    _refuse_idle_columns(settings, texts)
     return texts
 
 
 def common_languages(texts: Sequence[TrainingText]) -> Languages:
     """Returns the source and the target language, each where all corpora have the same."""
     return Languages(*(codes[0] if len(set(codes)) == 1 else "" for codes in zip(*(text.languages for text in texts))))
+
+
+def eval_texts(settings: Settings, languages: Languages) -> tuple[list[EvalText], list[EvalText]]:
+    """Reads the dev sets and the test set of a run in these `languages`. Those of --dev-src come before --dev's."""
+    has_targets = _has_targets(settings)
+
+    def read_plain(kind: str, source: str, target: str) -> tuple[list[list[str]], list[str]]:
+        files = [source, target] if has_targets else [source]
+        for path in files if has_targets else ():
+            plain.refuse_as_plain(path, f"give it as --{kind}")
+        return read_whole(files), files
+
+    def read_both(path: str) -> tuple[list[list[str]], list[str]]:
+        return read_eval_pairs(path, languages, settings.columns), [f"the text of {path}"] * 2
+
+    dev = [read_plain("dev", *files) for files in zip_longest(settings.dev_src, settings.dev_dst, fillvalue="")]
+    dev += map(read_both, settings.dev)
+    extras = zip_longest(settings.dev_tag or [""] * len(dev), settings.dev_classes, fillvalue="")
+    dev_texts = [EvalText(f"Dev{index or ''}", *dev[index], *extra) for index, extra in enumerate(extras)]
+    if not (settings.test or settings.test_src):
+        return dev_texts, []
+    test = read_both(settings.test) if settings.test else read_plain("test", settings.test_src, settings.test_dst)
+    return dev_texts, [EvalText("Test", *test, settings.test_tag)]
+
+
+def _has_targets(settings: Settings) -> bool:
+    return len(task_of_run(vars(settings)).spec_type.ROLES) > 1
+
+
+def _languages_of_parent(settings: Settings) -> Languages:
+    """Returns the languages of the model that is fine-tuned. Once it has begun, the run has its own copy of them."""
+    own = RunFolder(settings.folder)
+    if settings.folder and own.config.exists() and own.checkpoints.steps():
+        return stored_languages(own) if own.read_config()[0].get("init_from") else Languages()
+    parent = RunFolder(settings.init_from)
+    return stored_languages(parent) if settings.init_from and parent.config.exists() else Languages()
+
+
+def _request(settings: Settings, options: CorpusOptions) -> Request:
+    """Returns what is asked of a corpus's files. Its own options come before the run's."""
+    source = parse_language(options.src_lang or settings.src_lang)
+    target = parse_language(options.dst_lang or settings.dst_lang)
+    return Request(
+        Languages(source, target), split_columns(options.columns or settings.columns), settings.skip_bad_lines
+    )
+
+
+def _pair_files(settings: Settings, options: CorpusOptions, request: Request) -> list[str]:
+    """Returns the corpus's files if each holds both languages, and none for plain or pasted text."""
+    if settings.corpora and not options.dst and plain.holds_pairs(options.src, request):
+        return [options.src]
+    return settings.train
+
+
+def _extracted_text(
+    files: list[str], options: CorpusOptions, request: Request, preferred: Languages, cache_dir: str
+) -> TrainingText:
+    found = extract(files, request, preferred, cache_dir)
+    languages = request.languages.completed_by(found.languages)
+    return TrainingText(found.places.name, options, found.paths, languages, found.places, found.left_out, found.notes)
+
+
+def _plain_text(options: CorpusOptions, given: Languages, is_entry: bool) -> TrainingText:
+    """Checks that the files are plain text, and takes the languages that are not `given` from their names."""
+    if options.dst:
+        paths = [options.src, options.dst]
+        for path in paths:
+            plain.refuse_as_plain(path, "give it as a src without a dst" if is_entry else "give it as --train")
+        plain.refuse_same_file(*paths)
+        named = languages_of_files(*paths)
+    else:
+        paths = [options.src]
+        plain.refuse_as_pasted(
+            options.src, "give it its format's suffix, or columns" if is_entry else "give it as --train"
+        )
+        named = languages_in_name(options.src)
+    name = " and ".join(paths)
+    way = direction(named, given)
+    if way < 0 and options.dst:
+        raise UsageError(f"by their names, {name} run from {named}, not from {given}; swap the files or the languages")
+    return TrainingText(name, options, paths, given.completed_by(named) if way > 0 else given)
+
+
+def _monolingual_text(settings: Settings, options: CorpusOptions) -> TrainingText:
+    languages = Languages(source=parse_language(options.src_lang or settings.src_lang))
+    return TrainingText(options.src, options, [options.src], languages)
+
+
+def _refuse_idle_columns(settings: Settings, texts: Sequence[TrainingText]) -> None:
+    def has_table(paths: Sequence[str]) -> bool:
+        return any(format_suffix(path) in TABLE_READERS for path in paths)
+
+    extracted = [text.options.src for text in texts if text.places]
+    if settings.columns and not has_table([*extracted, *settings.train, *settings.dev, settings.test]):
+        raise UsageError("--columns is for a table that is given as --train, --dev or --test; remove it")
+    for text in texts:
+        if text.options.columns and not (text.places and has_table([text.options.src])):
+            raise UsageError(f"columns is for a table that is given as a src without a dst, unlike {text.name}")
