@@ -9,7 +9,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[openmpi,demo]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[openmpi]'
 	touch $@
 
 $(INSTALLED)-dev: $(INSTALLED)

@@ -18,7 +18,8 @@ INTRODUCTION = """# Settings
 - Each setting of `nmt train` is both a flag and a key of the YAML file given as `--config`. Dashes and underscores
   are alike. A switch is turned off by `--translate-dev false`.
 - Flags override the config: a list replaces its list, and a dict merges into its dict. Given twice, a single-valued
-  flag takes the last value. A dict flag is a Python literal or JSON.
+  flag takes the last value, but one that names the training or test text is refused.
+  A dict flag is a Python literal or JSON.
 - `num_layers` overrides a config's `num_layers_enc` and `num_layers_dec`. `hid_size` takes along the widths that
   equalled it.
 - An interval or a length of time is a number of updates (`256`), epochs (`"2 epochs"`) or a share of the run (`8%`).

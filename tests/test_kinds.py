@@ -49,8 +49,9 @@ def test_the_pointer_copies_symbols_that_no_vocabulary_has(toy, tmp_path):
     rng = random.Random(0)
     lines = [" ".join(rng.sample("abcdefghijklmnop", rng.randint(3, 6))) for _ in range(400)]
     text = write_lines(tmp_path / "text", lines)
+    copy = write_lines(tmp_path / "copy", lines)
     tickmt.mkvoc(tmp_path / "voc", text=text, n_words=20)
-    files = {"train_src": text, "train_dst": text, "ivoc": tmp_path / "voc", "ovoc": tmp_path / "voc"}
+    files = {"train_src": text, "train_dst": copy, "ivoc": tmp_path / "voc", "ovoc": tmp_path / "voc"}
     blanks = {"inp_word_dropout": 0.15, "out_word_dropout": 0.15}
     toy.train(tmp_path / "run", **LEARNS, **files, model="pointer_generator", problem_opts=blanks)
     unseen = [line.replace(rng.choice(line.split()), rng.choice("ЖΩñø")) for line in lines[:50]]
@@ -105,7 +106,8 @@ def test_a_factor_that_decides_the_output_is_learnt(nmt, toy, tmp_path):
 
     bad = write_lines(tmp_path / "bad.en", ["one|||keep", "one|||keep two"])
     assert "line 2, has the token 'two'" in nmt("translate", "--folder", folder, "--input", bad)[2]
-    flags = toy.flags(tmp_path / "bad", **factors(toy, tmp_path) | {"train_src": bad, "train_dst": bad})
+    files = {"train_src": bad, "train_dst": write_lines(tmp_path / "bad.de", ["eins", "eins zwei"])}
+    flags = toy.flags(tmp_path / "bad", **factors(toy, tmp_path) | files)
     assert f"{bad}, line 2, has the token 'two'" in nmt("train", *flags)[2]
 
 

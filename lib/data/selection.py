@@ -76,7 +76,7 @@ def select(corpus: Corpus, filters: Filters) -> Selection:
     noun = "pair" if corpus.source.width > 1 else "line"
     dropped = ", ".join(f"{count:,} {reason}" for reason, count in selection.dropped.items() if count > 0)
     if not len(selection.kept):
-        raise UsageError(f"no {noun} of {corpus.source.paths[0]} is left to train on: {dropped}")
+        raise UsageError(f"no {noun} of {corpus.source.name} is left to train on: {dropped}")
     log.info("Training on %s %ss%s", f"{len(selection.kept):,}", noun, f"; left out: {dropped}" if dropped else "")
     _warn_of_low_coverage(corpus)
     return selection

@@ -50,6 +50,7 @@ def parse_flags(records: type | Sequence[type], argv: Sequence[str], command: st
         raise UsageError(str(error)) from None
     if rest and not rest[0].startswith("--"):
         raise UsageError(f"unexpected argument {rest[0]!r}; see nmt {command} --help")
+    _refuse_repeated_flags(record, argv)
     values: dict[str, Any] = {}
     if rest:  # The check refuses this unknown flag, and suggests the nearest right one.
         unknown_flag = rest[0].removeprefix("--").partition("=")[0]
@@ -73,6 +74,14 @@ def _respell(word: str) -> str:
     """Turns the underscores in a flag's name into dashes, and leaves values alone."""
     flag, equals, value = word.partition("=")
     return schema.dashed(flag) + equals + value if word.startswith("--") else word
+
+
+def _refuse_repeated_flags(record: type, argv: Sequence[str]) -> None:
+    """Refuses a second value where taking the last would lose data. A record's `GIVEN_ONCE` has the advice for each."""
+    words = [_respell(word).partition("=")[0] for word in argv]
+    for name, advice in getattr(record, "GIVEN_ONCE", {}).items():
+        if words.count(flag := f"--{schema.dashed(name)}") > 1:
+            raise UsageError(f"{flag} is given twice; {advice}")
 
 
 def require(record: Any, *names: str) -> None:

@@ -55,7 +55,7 @@ def corpus_facts(prepared: Prepared) -> list[dict[str, Any]]:
         {
             "name": text.name,
             "pairs": len(selection.kept),
-            "dropped": {reason: count for reason, count in selection.dropped.items() if count > 0},
+            "dropped": {reason: count for reason, count in (text.left_out | selection.dropped).items() if count > 0},
         }
         for text, selection in zip(prepared.texts, prepared.selections)
     ]

@@ -176,6 +176,8 @@ def _select(
         source_columns=sorted({model.text_fields[0].column for model in models.models}),
     )
     filters = task.filters(models.first.spec, requested)
+    if filters.batch_len and filters.batch_len > max(filters.max_lengths):
+        filters = replace(filters, batch_len=None)  # It drops nothing, so all such runs can share one selection.
     selections = []
     for corpus in corpora:
         text = corpus.with_fields(tagged(models.text_fields, corpus.tag), settings.skip_bad_lines)

@@ -101,7 +101,9 @@ class Planner:
     def _launch(self, settings: Settings) -> Launch:
         models = self.prepared.models
         plan = self.prepared.plan
-        return Launch(plan_resumption(models.resolve(settings), plan, self.folder, self.ranks.size), models, plan)
+        source, target = self.prepared.languages
+        settings = models.resolve(replace(settings, src_lang=source, dst_lang=target))
+        return Launch(plan_resumption(settings, plan, self.folder, self.ranks.size), models, plan)
 
 
 def _learns_vocabulary(settings: Settings) -> bool:

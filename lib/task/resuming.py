@@ -30,6 +30,7 @@ _NOT_COMPARED = {
     "fit_len_alpha",
     *("model", "models", "hp", "ivoc", "ovoc", "feat_vocs", "train_src", "train_dst", "corpora"),
     *("dev_src", "dev_dst", "dev_classes", "test_src", "test_dst", "test_tag"),
+    *("train", "dev", "test", "src_lang", "dst_lang", "columns"),
 }
 # A change in these asks for no other training.
 _HOUSEKEEPING = {
@@ -96,7 +97,7 @@ def _describe(settings: Settings, plan: Plan | None) -> dict[str, Any]:
         inference_hp = task_of_model(options.class_).spec_type.INFERENCE_HP
         facts |= {f"hp {prefix}{name}": value for name, value in options.hp.items() if name not in inference_hp}
     facts["corpus weights"] = [corpus.weight for corpus in settings.corpus_options.values()]
-    facts["dev files"] = len(settings.dev_src)
+    facts["dev files"] = settings.dev_set_count
     if plan:
         facts["corpus"] = plan.corpus
         facts["dev set"] = plan.best_metric.dev_set if plan.best_metric else None
@@ -179,7 +180,7 @@ def _choices(steps: list[int]) -> str:
 def _refuse_other_data(settings: Settings, plan: Plan, earlier: History, snapshot: Snapshot, folder: RunFolder) -> None:
     before = earlier.settings
     if snapshot.progress["corpus"] != plan.corpus and not settings.no_skip:
-        files = " and ".join(corpus.src for corpus in settings.corpus_options.values())
+        files = " and ".join(settings.train or [corpus.src for corpus in settings.corpus_options.values()])
         raise UsageError(
             f"the corpus {files} ({plan.corpus}) is not the one that {folder.path} began with "
             f"({snapshot.progress['corpus']}); add --no-skip to go on with it"
@@ -189,9 +190,11 @@ def _refuse_other_data(settings: Settings, plan: Plan, earlier: History, snapsho
             f"{folder.path} has --seed {before['seed']}, which made its first weights; restore that, or use a new "
             f"folder, or give --resume-from {snapshot.progress['step']} to go on with another order of the data"
         )
-    if not settings.dev_src and before.get("dev files"):
-        raise UsageError(f"{folder.path} has a dev set, which picks its best weights; give its --dev-src again")
-    if not settings.dev_src and before.get("dev_split", settings.dev_split) != settings.dev_split:
+    if not settings.dev_set_count and before.get("dev files"):
+        raise UsageError(
+            f"{folder.path} has a dev set, which picks its best weights; give its --dev-src again, or its --dev"
+        )
+    if not settings.dev_set_count and before.get("dev_split", settings.dev_split) != settings.dev_split:
         raise UsageError(
             f"{folder.path} has trained on all pairs but those of --dev-split {before['dev_split']}; "
             "restore that, or give --dev-src"

@@ -73,8 +73,8 @@ def vocabulary_size(text_bytes: float, budget_seconds: float) -> int:
     A large output layer is slow, so a short budget gets a smaller one. The machine has no say in this, so that
     `nmt prepare` can run on another than `nmt train`.
     """
-    for_corpus = 1500 * (text_bytes / 1e5) ** 0.4
-    for_budget = 6500 * max(1, budget_seconds / _HOUR) if budget_seconds else math.inf
+    for_corpus = 2400 * (text_bytes / 1e5) ** 0.33
+    for_budget = 8000 * max(1, budget_seconds / _HOUR) if budget_seconds else math.inf
     return int(round(min(max(for_corpus, 1000), for_budget, 32_000), -2))
 
 

@@ -28,7 +28,10 @@ from .windows import Windows
 if TYPE_CHECKING:
     from .model import CausalTransformer
 
-_TARGET_FLAGS = ("ovoc", "train_dst", "train_paste", "dev_dst", "dev_tag", "test_dst", "test_tag", "translate_dev")
+_TARGET_FLAGS = (
+    *("ovoc", "train_dst", "train_paste", "dev_dst", "dev_tag", "test_dst", "test_tag", "translate_dev"),
+    *("train", "dev", "test", "dst_lang", "columns"),
+)
 
 
 @dataclass(frozen=True)
@@ -53,10 +56,12 @@ class LanguageModelTask(Task[LanguageModelSpec]):
 
     def check(self, settings: Settings, models: ModelSet[LanguageModelSpec]) -> None:
         """Refuses a run without text, and every setting that is about a target."""
-        if not settings.corpora:
+        if not (settings.corpora or settings.train):
             require(settings, "train_src")
         idle = {f"--{dashed(name)}": getattr(settings, name) for name in _TARGET_FLAGS}
-        idle["dst"] = any(corpus.dst for corpus in settings.corpus_options.values())
+        idle["dst"] = any(
+            corpus.dst or corpus.dst_lang or corpus.columns for corpus in settings.corpus_options.values()
+        )
         idle["out_word_dropout"] = settings.problem_options.out_word_dropout
         refuse(
             {f"a language model reads one text, as its source; remove {name}": value for name, value in idle.items()}

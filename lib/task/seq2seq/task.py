@@ -17,9 +17,11 @@ from ...settings.training import Settings
 from ...train.evalset import LOSS_SCORES, EvalSet, encode_for_scoring
 from ...train.tickers.base import Ticker
 from ..base import EvalText, Evaluators, LineScorer, SourceFlag, Task
+from ..eval_files import PairFileFlags
 from ..loading import WeightsChoice, load_weights, read_spec
 from ..model_set import ModelSet
 from .baseline import baseline_options, check_size
+from .everyday.scores import check_model
 from .metrics import TRANSLATION_SCORES, Scoring, scorable_lines
 from .spec import TranslationSpec
 from .translator import ScoreSettings, Translator, TranslatorSettings
@@ -36,11 +38,12 @@ class _ScoreFlags(SourceFlag, ScoreSettings):
 
 
 @dataclass(frozen=True)
-class _EvaluateFlags(SourceFlag, TranslatorSettings):
+class _EvaluateFlags(PairFileFlags, SourceFlag, TranslatorSettings):
     """`nmt evaluate` takes these flags for a translation model."""
 
     dst: list[str] = setting([], "A reference translation. Repeat it for several.")
     baseline: str = setting("", "Another run folder, to test whether the two models' scores really differ.")
+    everyday: bool = setting(False, "Also score the set as people type: capitals, typos, addresses and more.")
 
 
 class TranslationTask(Task[TranslationSpec]):
@@ -60,7 +63,7 @@ class TranslationTask(Task[TranslationSpec]):
         for model in models.models:
             if model.is_reversed and (model.spec.factors or any(model.spec.tags)):
                 raise UsageError(f"the model {model.name} would have to write the source's factors or tags")
-        if not settings.corpora:
+        if not (settings.corpora or settings.train):
             require(settings, *(["train_src"] if settings.train_paste else ["train_src", "train_dst"]))
         mistakes = {
             "give one --dev-dst for each --dev-src": len(settings.dev_src) != len(settings.dev_dst),
@@ -68,9 +71,9 @@ class TranslationTask(Task[TranslationSpec]):
             "token classes are for language models; remove --dev-classes": settings.dev_classes,
         }
         refuse(mistakes)
-        for tag in settings.dev_tag or [""] * len(settings.dev_src):
+        for tag in settings.dev_tag or [""] * settings.dev_set_count:
             models.first.spec.text_fields_for(tag, "dev-tag")
-        if settings.test_src:
+        if settings.test_src or settings.test:
             models.first.spec.text_fields_for(settings.test_tag, "test-tag")
 
     def examples(self, spec: TranslationSpec, selection: Selection) -> Examples:
@@ -145,13 +148,13 @@ class TranslationTask(Task[TranslationSpec]):
     def evaluate(self, flags: Mapping[str, Any], ranks: Ranks) -> dict[str, Any]:
         """Translates the source, and scores that against all references."""
         files = _EvaluateFlags(**flags)
-        require(files, "src", "dst")
-        ranks.on_master(lambda: _check_pairs(files, files.src, files.dst))
-        sources, *references = ranks.on_master(lambda: read_whole([files.src, *files.dst]))
+        sources, *references = ranks.on_master(lambda: _read_test_set(files))
+        if files.everyday:
+            ranks.on_master(lambda: check_model(read_spec(files, TranslationSpec)))
         options = schema.subset(TranslatorSettings, flags)
         if files.baseline:
             ranks.on_master(lambda: _check_baseline(files.baseline, options, sources))
-        return Translator(ranks=ranks, **options).evaluate(sources, references, files.baseline)
+        return Translator(ranks=ranks, **options).evaluate(sources, references, files.baseline, files.everyday)
 
     def check_translation_input(self, choice: WeightsChoice, path: str) -> None:
         """Refuses a file whose tokens lack the model's factors. A pipe is left unread."""
@@ -182,3 +185,17 @@ def _check_pairs(settings: ScoreSettings, source: str, targets: Sequence[str]) -
         for lines in read_blocks(path) if is_regular_file(path) else ():
             encode_for_scoring([lines], text_fields, [path], first_line)
             first_line += len(lines)
+
+
+def _read_test_set(files: _EvaluateFlags) -> list[list[str]]:
+    """Returns the sources and each reference as [columns][lines], from --test or from --src and --dst."""
+    if files.test:
+        refuse({"give --test, or --src and --dst, not both": files.src or files.dst})
+        lines = files.read(files)
+        text_fields = read_spec(files, TranslationSpec).text_fields_for(files.tag)
+        encode_for_scoring(lines, text_fields, [f"the text of {files.test}"] * 2)
+        return lines
+    require(files, "src", "dst")
+    files.check_plain([files.src, *files.dst])
+    _check_pairs(files, files.src, files.dst)
+    return read_whole([files.src, *files.dst])

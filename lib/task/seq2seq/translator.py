@@ -20,6 +20,7 @@ from .baseline import baseline_options, check_size, paired_test
 from .decoding.glossary import Glossary
 from .decoding.jobs import Engine
 from .decoding.pipeline import Translation, TranslationPipeline
+from .everyday.scores import EverydayTest, check_model
 from .hp import SamplingSettings, SearchSettings
 from .metrics import Scoring, scorable_lines
 from .spec import TranslationSpec
@@ -130,12 +131,16 @@ class Translator:
         sources: Iterable[str],
         references: Iterable[str] | Iterable[Iterable[str]],
         baseline: "str | Path | Translator" = "",
+        everyday: bool = False,
     ) -> dict[str, Any]:
         """Returns BLEU, chrF and TER with their signatures, the loss, accuracies, and the speed of translating.
 
         Several `references` are a list of lines for each translator. The loss is that of a pair's first reference.
         A `baseline`, which is a run folder or another translator, adds its scores and a paired bootstrap test.
+        `everyday` adds the scores of the set's variations as people type.
         """
+        if everyday:
+            check_model(self._spec)
         lines, all_references = _with_references(sources, references)
         rival = self._open_baseline(baseline, len(lines)) if baseline else None
         first_references = [next(filter(str.strip, row), "") for row in zip(*all_references)]
@@ -151,6 +156,9 @@ class Translator:
         if rival:
             systems = [[column[index] for index in scored] for column in (outputs, rival.translate(lines))]
             about["baseline"] = paired_test(scoring, systems[0], systems[1], texts)
+        if everyday:
+            clean = ([column[index] for index in scored] for column in (lines, outputs))
+            about["everyday"] = EverydayTest(self.translate, scoring, texts, *clean).results()
         return _lower_keys(scores) | losses | counts | about
 
     def _open_baseline(self, baseline: "str | Path | Translator", pairs: int) -> "Translator":
