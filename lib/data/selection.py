@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,15 @@ from ..console import log
 from ..errors import UsageError
 from ..files import fingerprint, sync
 from .cache import Corpus, cached, example_hashes, text_hashes
+from .cleaning import verdict
+from .cleaning.duplicates import find_repeats
 from .lengths import LengthCounts
 from .mapping import mapped
 from .ragged import Array
 
+_VERSION = 2  # This is part of each folder's name, so raising it makes every selection be made anew.
+_NOT_UTF8 = "not UTF-8"
+_MAX_SUMMARY_CHARS = 80
 _CHUNK_LINES = 1 << 18
 _SAMPLE_SIZE = 1000
 _LOW_COVERAGE = 0.9
@@ -36,6 +41,14 @@ class Filters:
     hold_out: int = 0  # The most examples to split off as a dev set.
     source_columns: Sequence[int] = (0,)  # No line of a split-off dev set's sources is trained on as a source.
     held_out_elsewhere: Sequence[Sequence[str]] = field(default_factory=list)  # The columns of another corpus's split.
+
+
+class DroppedLine(NamedTuple):
+    """A line that is not trained on."""
+
+    number: int  # This is its index in the corpus, from 0.
+    reason: str
+    text: list[str]  # [columns]
 
 
 @dataclass(frozen=True)
@@ -67,19 +80,40 @@ class Selection:
             found |= chunk[np.searchsorted(chunk, hashes) % len(chunk)] == hashes
         return int(found.sum())
 
+    def dropped_lines(self) -> Iterator[DroppedLine]:
+        """Yields the lines that `dropped` counts, in order, with their text from the files."""
+        codes = mapped(self.folder / "reasons", np.uint8)
+        reasons = list(self.dropped)
+        for index, text, is_skipped in _read(self.corpus, np.flatnonzero(codes)):
+            yield DroppedLine(index, _NOT_UTF8 if is_skipped else reasons[codes[index]], text)
+
 
 def select(corpus: Corpus, filters: Filters) -> Selection:
     """Returns the lines that pass the filters, from the cache if they are there, and logs what was left out."""
-    folder = corpus.folder / fingerprint(asdict(filters))
-    facts = cached(folder, lambda target: _fill(target, corpus, filters))
+    junk = verdict.find_faults(corpus) if filters.clean else None
+    folder = corpus.folder / fingerprint([_VERSION, filters.clean and verdict.VERSION, asdict(filters)])
+    facts = cached(folder, lambda target: _fill(target, corpus, filters, junk))
     selection = Selection(corpus, folder, mapped(folder / "kept", np.int64), **facts)
-    noun = "pair" if corpus.source.width > 1 else "line"
-    dropped = ", ".join(f"{count:,} {reason}" for reason, count in selection.dropped.items() if count > 0)
-    if not len(selection.kept):
-        raise UsageError(f"no {noun} of {corpus.source.name} is left to train on: {dropped}")
-    log.info("Training on %s %ss%s", f"{len(selection.kept):,}", noun, f"; left out: {dropped}" if dropped else "")
+    _report(selection)
     _warn_of_low_coverage(corpus)
     return selection
+
+
+def _report(selection: Selection) -> None:
+    """Logs the counts by reason, and refuses a selection that is empty."""
+    source = selection.corpus.source
+    noun = "pair" if source.width > 1 else "line"
+    counts = [f"{count:,} {reason}" for reason, count in selection.dropped.items() if count > 0]
+    if not len(selection.kept):
+        raise UsageError(f"no {noun} of {source.place_of(0)[0]} is left to train on: {', '.join(counts)}")
+    head = f"Training on {len(selection.kept):,} {noun}s"
+    summary = f"{head}; left out: {', '.join(counts)}" if counts else head
+    if len(summary) <= _MAX_SUMMARY_CHARS:
+        log.info("%s", summary)
+        return
+    log.info("%s; left out:", head)
+    for count in counts:
+        log.info("  %s", count)
 
 
 def _warn_of_low_coverage(corpus: Corpus) -> None:
@@ -119,8 +153,8 @@ def _faults(lengths: Array, corpus: Corpus, filters: Filters) -> dict[str, Array
     }
 
 
-def _hold_out(corpus: Corpus, count: int) -> Array:
-    """Returns the indices of at most `count` lines for a dev set.
+def _hold_out(corpus: Corpus, count: int, junk: Array | None) -> Array:
+    """Returns the indices of at most `count` lines for a dev set, none of which cleaning found to be `junk` [lines].
 
     They have the lowest checksums, which is a sample that moves with neither the seed nor the run's filters.
     """
@@ -128,6 +162,8 @@ def _hold_out(corpus: Corpus, count: int) -> Array:
     distinct = 0
     for index, lengths in _chunks(corpus):
         is_eligible = ((lengths > 0) & (lengths <= _MAX_HELD_OUT_LENGTH)).all(axis=0)
+        if junk is not None:
+            is_eligible &= junk[index] == verdict.Fault.NONE
         pool = np.concatenate([chosen, index[is_eligible]])
         firsts = np.unique(corpus.checksums[pool], return_index=True)[1]
         distinct += len(firsts) - len(chosen)
@@ -135,18 +171,25 @@ def _hold_out(corpus: Corpus, count: int) -> Array:
     return np.sort(chosen[: distinct // _EXAMPLES_PER_HELD_OUT])
 
 
-def _text_of(corpus: Corpus, chosen: Array) -> list[list[str]]:
-    """Reads the text of the `chosen` lines from the files again, and returns it as [columns][lines]."""
-    texts: list[list[str]] = [[] for _ in range(corpus.source.width)]
+def _read(corpus: Corpus, chosen: Array) -> Iterator[tuple[int, list[str], bool]]:
+    """Reads the `chosen` lines, which ascend, from the files again.
+
+    It yields each one's index, its text in each column, and whether it was skipped for not being UTF-8.
+    """
     if not len(chosen):
-        return texts
+        return
     for (first, raw), columns in corpus.source.blocks():
         start = first - 1  # Lines are numbered from 1, but indexed from 0.
-        rows = chosen[(chosen >= start) & (chosen < start + len(raw[0]))] - start
-        lines, _ = corpus.source.lines((first, [[file[row] for row in rows] for file in raw]), columns)
-        for text, found in zip(texts, lines):
-            text += found
-    return texts
+        low, high = np.searchsorted(chosen, [start, start + len(raw[0])])
+        for index in chosen[low:high].tolist():
+            lines, skipped = corpus.source.lines((index + 1, [[file[index - start]] for file in raw]), columns)
+            yield index, [line for (line,) in lines], bool(skipped)
+
+
+def _text_of(corpus: Corpus, chosen: Array) -> list[list[str]]:
+    """Returns the text of the `chosen` lines as [columns][lines]."""
+    texts = [text for _, text, _ in _read(corpus, chosen)]
+    return [[text[column] for text in texts] for column in range(corpus.source.width)]
 
 
 def _shares_a_source(hashes: Array, dev_hashes: Array, filters: Filters) -> Array:
@@ -154,31 +197,43 @@ def _shares_a_source(hashes: Array, dev_hashes: Array, filters: Filters) -> Arra
     return np.any([np.isin(hashes[:, column], dev_hashes[:, column]) for column in filters.source_columns], axis=0)
 
 
-def _fill(folder: Path, corpus: Corpus, filters: Filters) -> dict[str, Any]:
-    """Writes the kept lines' indices into `folder`, and returns the other fields of the `Selection`."""
-    chosen = _hold_out(corpus, filters.hold_out) if filters.hold_out else np.zeros(0, np.int64)
+def _count_reasons(faults: dict[str, Array], dropped: Counter[str]) -> Array:
+    """Counts each line under the first of its `faults`, and returns that reason's place in `dropped`, or else 0."""
+    dropped.update(dict.fromkeys(faults, 0))
+    places = [list(dropped).index(reason) for reason in faults]
+    codes = np.select(list(faults.values()), places, 0).astype(np.uint8)
+    dropped.update({reason: int(np.count_nonzero(codes == place)) for reason, place in zip(faults, places)})
+    return codes
+
+
+def _fill(folder: Path, corpus: Corpus, filters: Filters, junk: Array | None) -> dict[str, Any]:
+    """Writes the kept lines' indices into `folder`, and returns the other fields of the `Selection`.
+
+    It also writes a byte for each line: 0 if that is kept, or else the place of its reason in `dropped`.
+    """
+    chosen = _hold_out(corpus, filters.hold_out, junk) if filters.hold_out else np.zeros(0, np.int64)
     dev_hashes = text_hashes(filters.held_out_elsewhere) if filters.held_out_elsewhere else corpus.hashes[chosen]
-    if filters.drop_duplicates:
-        is_repeat = np.ones(len(corpus), bool)
-        is_repeat[np.unique(example_hashes(corpus.hashes), return_index=True)[1]] = False
+    is_repeat = find_repeats(corpus) if filters.drop_duplicates else None
     skipped = corpus.facts["skipped"]  # They are stored as empty.
-    dropped = Counter({"not UTF-8": skipped, "with an empty side": -skipped})
+    dropped = Counter({_NOT_UTF8: skipped, "with an empty side": -skipped})
     counts = LengthCounts(len(corpus.sides))
     kept_sample: list[int] = []
-    with (folder / "kept").open("wb") as file:
+    with (folder / "kept").open("wb") as file, (folder / "reasons").open("wb") as reasons_file:
         for index, lengths in _chunks(corpus):
             faults = _faults(lengths, corpus, filters)
+            if junk is not None:
+                faults |= {reason: junk[index] == fault for fault, reason in verdict.REASONS.items()}
             faults["for the dev set"] = _shares_a_source(corpus.hashes[index], dev_hashes, filters)
-            if filters.drop_duplicates:
-                faults["duplicates"] = is_repeat[index]
-            keep = np.ones(len(index), bool)
-            for reason, applies in faults.items():
-                dropped[reason] += int(np.sum(keep & applies))
-                keep &= ~applies
+            if is_repeat is not None:
+                faults[verdict.REASONS[verdict.Fault.DUPLICATE]] = is_repeat[index]
+            codes = _count_reasons(faults, dropped)
+            keep = codes == 0
+            reasons_file.write(codes.tobytes())
             file.write(index[keep].tobytes())
             counts.add(lengths[:, keep])
             kept_sample = lowest_checksums(kept_sample, np.sort(corpus.checksums[index[keep]])[:_SAMPLE_SIZE].tolist())
         sync(file)
+        sync(reasons_file)
     return {
         "held_out": _text_of(corpus, chosen),
         "held_out_checksums": corpus.checksums[chosen].tolist(),
