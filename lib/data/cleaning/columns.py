@@ -1,7 +1,9 @@
 """Gives the cleaning rules one view of a corpus's text, whatever its factors, tags and models, and their arithmetic."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -12,6 +14,7 @@ from ..voc import Voc
 
 BIT = 16  # Logarithms are counted in sixteenths of a bit.
 NORMAL_SHARE = 0.25  # What more of a corpus's pairs have is normal for it.
+BYTE_TOKEN = re.compile("<0x..>")  # SentencePiece spells a character that it lacks with these.
 _CHUNK_TOKENS = 1 << 19
 
 
@@ -33,6 +36,14 @@ class Column:
         lengths = self.lengths(index)
         ids = self.side.ids.take(ranges(self.side.bounds[index] + self.tag_length, lengths))
         return Ragged(ids.astype(np.int64), offsets(lengths))
+
+    def characters(self, index: Array) -> Array:
+        """Returns about how many characters the lines at `index` [chosen] have, none of which is empty."""
+        return line_sums(self._token_characters, self.take(index))
+
+    @cached_property
+    def _token_characters(self) -> Array:
+        return np.array([1 if BYTE_TOKEN.fullmatch(token) else len(token) for token in self.voc.tokens])
 
     def text(self, index: Array) -> list[str]:
         """Returns the decoded lines at `index` [chosen]."""

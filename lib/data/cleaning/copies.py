@@ -1,4 +1,4 @@
-"""Finds pairs that were left untranslated: both sides are the same text, or nearly so, in one of the two languages.
+"""Finds pairs that were left untranslated: both sides have the same words, in one of the two languages.
 
 A name, a number or a placeholder is as frequent among the targets as among the sources, so its copy is no fault.
 """
@@ -12,9 +12,8 @@ from ..voc import SPECIALS, UNK
 from .columns import BIT, Column, line_sums, log_bits
 
 _PRIOR_COUNT = 2  # It is added to each token's count, so that a rare one says little of its language.
-_MIN_COPY_EVIDENCE = 10 * BIT  # These are the log odds of one language against the other.
-_MIN_NEAR_EVIDENCE = 15 * BIT
-_NEAR_COPY_SHARE = 0.75
+_MIN_COPY_EVIDENCE = 15 * BIT  # These are the log odds of one language against the other.
+_MIN_COPY_CHARACTERS = 30
 _ID_BITS = 32
 _COMPARED_PAIRS = 500
 _COMPARED_CHARS = 1000
@@ -32,6 +31,8 @@ class CopyRule:
         self._is_on = bool(overlaps) and median(overlaps) < _SAME_LANGUAGE_OVERLAP
         source_counts = np.bincount(source.take(different).ids, minlength=len(source.voc))
         target_counts = np.bincount(target.take(different).ids, minlength=len(target.voc))
+        self._has_characters = "char" in (source.voc.kind, target.voc.kind)
+        self._has_letters = np.array([any(map(str.isalpha, token)) for token in target.voc.tokens])
         self._as_target_id = target.voc.ids_of(source.voc)
         self._source_odds = _log_odds(source_counts, target_counts, self._as_target_id)
         self._target_odds = _log_odds(target_counts, source_counts, source.voc.ids_of(target.voc))
@@ -40,23 +41,25 @@ class CopyRule:
         """Tells for each pair whether it is untranslated."""
         if not self._is_on:
             return np.zeros(len(sources), bool)
+        if self._has_characters:  # Single letters hardly tell a language, so the length must rule out a name.
+            return is_identical & (np.maximum(sources.lengths, targets.lengths) >= _MIN_COPY_CHARACTERS)
         # Both are positive for text in the sources' language, and negative for text in the targets'.
         first = line_sums(self._source_odds, sources)
         second = -line_sums(self._target_odds, targets)
         is_copy = is_identical & (np.maximum(abs(first), abs(second)) >= _MIN_COPY_EVIDENCE)
-        are_both_clear = np.minimum(abs(first), abs(second)) >= _MIN_NEAR_EVIDENCE
+        are_both_clear = np.minimum(abs(first), abs(second)) >= _MIN_COPY_EVIDENCE
         is_one_language = are_both_clear & (np.sign(first) == np.sign(second))
         suspects = np.flatnonzero(is_one_language & ~is_identical)
-        is_copy[suspects] = self._shared_tokens(sources.take(suspects), targets.take(suspects)) >= _NEAR_COPY_SHARE
+        is_copy[suspects] = self._have_the_same_words(sources.take(suspects), targets.take(suspects))
         return is_copy
 
-    def _shared_tokens(self, sources: Ragged, targets: Ragged) -> Array:
-        """Returns for each pair the share of its longer side that the other side has too."""
+    def _have_the_same_words(self, sources: Ragged, targets: Ragged) -> Array:
+        """Tells for each pair whether its sides share all tokens with letters."""
         pairs = np.arange(len(sources))
-        source_pairs = np.repeat(pairs, sources.lengths)
+        source_keys = np.repeat(pairs, sources.lengths) << _ID_BITS | self._as_target_id[sources.ids]
         target_keys = np.repeat(pairs, targets.lengths) << _ID_BITS | targets.ids
-        is_shared = np.isin(source_pairs << _ID_BITS | self._as_target_id[sources.ids], target_keys, kind="sort")
-        return np.bincount(source_pairs, is_shared, len(pairs)) / np.maximum(sources.lengths, targets.lengths)
+        unshared_pairs, unshared_ids = np.divmod(np.setxor1d(source_keys, target_keys), 1 << _ID_BITS)
+        return ~np.isin(pairs, unshared_pairs[self._has_letters[unshared_ids]])
 
 
 def _log_odds(counts: Array, other_counts: Array, other_ids: Array) -> Array:

@@ -7,16 +7,18 @@ import numpy as np
 from ..aligner import affordable
 from ..ragged import Array
 from .columns import Column
-from .scorer import Scorer
+from .scorer import SCORE_BIT, Scorer
 
 _FOLDS = 2
 _TRAINING_CELLS = 6_000_000  # Each fold has so many.
-_TRAINING_LENGTH_SHARE = 0.8  # If not all pairs are affordable, the longest go first: they teach least for their cost.
+_TRAINING_LENGTH_SHARE = 0.8  # If not all pairs are affordable, the longest stay out, as they teach least.
 _MEASURED_PAIRS = 10_000
 _MIN_PAIRS = 100
 _GOOD_QUANTILE = 0.95  # A good score beats this share of random pairs.
 _MIN_GOOD_SHARE = 0.4  # With fewer good pairs, a bad score may only show how little the aligner knows.
 _MAX_CUT_QUANTILE = 0.99
+_MAX_CUT = -SCORE_BIT // 64  # Not knowing a pair is no reason to drop it.
+_MIN_CHARACTERS = 25  # A word or a term may have a right translation that the aligner has never seen.
 _NO_CUT = int(np.iinfo(np.int16).min)
 _COST_OF_A_LOSS = 2  # Dropping a translation is taken to be so much worse than keeping a misaligned pair.
 
@@ -42,11 +44,14 @@ class AlignmentRule:
         if len(measured) >= _MIN_PAIRS:
             self.good_score = int(np.quantile(random, _GOOD_QUANTILE, method="lower")) + 1
             self.is_reliable = bool(np.mean(real >= self.good_score) >= _MIN_GOOD_SHARE)
-            self._cut = _best_cut(real, random)
+        is_sentence = self._is_sentence(measured, measured + shift)
+        if self.is_reliable and is_sentence.sum() >= _MIN_PAIRS:
+            self._cut = _best_cut(real[is_sentence], random[is_sentence])
 
-    def applies(self, scores: Array) -> Array:
-        """Tells for each score whether its pair is misaligned."""
-        return (scores < self._cut) & self.is_reliable
+    def misaligned(self, index: Array, scores: Array) -> Array:
+        """Returns those of the pairs at `index` that are misaligned by their `scores`."""
+        suspects = index[scores < self._cut]
+        return suspects[self._is_sentence(suspects, suspects)]
 
     def scores(self, source_index: Array, target_index: Array) -> Array:
         """Returns the scores of these sources with these targets. All three are [pairs]."""
@@ -56,6 +61,10 @@ class AlignmentRule:
             own = folds == fold
             scores[own] = scorer.scores(self._source.take(source_index[own]), self._target.take(target_index[own]))
         return scores
+
+    def _is_sentence(self, source_index: Array, target_index: Array) -> Array:
+        longer = np.maximum(self._source.characters(source_index), self._target.characters(target_index))
+        return longer >= _MIN_CHARACTERS
 
     def _folds(self, index: Array) -> Array:
         return self._source.hashes[index] % _FOLDS
@@ -78,7 +87,7 @@ def _best_cut(real: Array, random: Array) -> int:
     real pairs down there tell the share of misaligned ones. In a clean corpus it is 0, and nothing is dropped.
     """
     random = np.sort(random)
-    cuts = np.minimum(random[: int(_MAX_CUT_QUANTILE * len(random))], 0)  # Not knowing a pair is no reason.
+    cuts = np.minimum(random[: int(_MAX_CUT_QUANTILE * len(random))], _MAX_CUT)
     dropped = np.searchsorted(np.sort(real), cuts) / len(real)
     random_dropped = np.searchsorted(random, cuts) / len(random)
     middle = len(random) // 2

@@ -5,10 +5,12 @@ import numpy as np
 from ..ragged import Array
 from .columns import BIT, log_bits
 
-_LENGTH_OFFSET = 4  # It is added to each length, because short lines have the widest ratios.
-_SPREAD_SHARE = 0.75  # The spread is the deviation that this share of the pairs keep within.
-_MAX_SPREADS = 5
-_MIN_LIMIT = BIT  # A ratio within a factor of 2 of the usual one is never absurd.
+_LENGTH_OFFSET = 3  # It is added to each length, because short lines have the widest ratios.
+# The limit is a multiple of the median deviation, which noise hardly moves, or of the upper quartile, which guards a
+# corpus with two kinds of pairs.
+_QUANTILES = (0.5, 0.75)
+_MULTIPLES = (7, 3)
+_MIN_LIMIT = 5 * BIT // 4  # A ratio within a factor of 2.4 of the usual one is never absurd.
 
 
 class RatioRule:
@@ -17,8 +19,8 @@ class RatioRule:
     def __init__(self, source_lengths: Array, target_lengths: Array) -> None:
         weights = np.minimum(source_lengths, target_lengths)  # Long pairs show the languages' ratio best.
         self._scale = np.sqrt(np.quantile(target_lengths / source_lengths, 0.5, weights=weights, method="inverted_cdf"))
-        spread = np.quantile(self._deviations(source_lengths, target_lengths), _SPREAD_SHARE, method="lower")
-        self.limit = max(_MIN_LIMIT, _MAX_SPREADS * int(spread))
+        spreads = np.quantile(self._deviations(source_lengths, target_lengths), _QUANTILES, method="lower")
+        self.limit = max(_MIN_LIMIT, int(np.max(spreads * _MULTIPLES)))
 
     def applies(self, source_lengths: Array, target_lengths: Array) -> Array:
         """Tells for each pair whether its ratio is absurd."""

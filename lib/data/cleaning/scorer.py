@@ -9,12 +9,12 @@ from ..aligner import Aligner
 from ..ragged import Array, Ragged
 from .columns import BIT, log_bits
 
+SCORE_BIT = 1024  # Scores are whole numbers, and this one stands for a bit.
 _ROWS = 4096  # The table has so many rows and columns at most. The first stands for padding and for unknown ids.
-_STEPS_PER_BIT = 8  # The table holds each lift's logarithm in a byte.
-_LIFT_OF_STEP = np.array([0, *(2 ** (np.arange(1, 256) / _STEPS_PER_BIT))], np.float32)
+_LIFT_SCALE = 16  # The table holds lifts as whole numbers, so that their sums are exact.
+_MAX_ENTRY = (1 << 16) - 1
 _TRUST = 0.9  # Even a token that always had a partner in training may lack one in a free translation.
 _PRIOR_TOKENS = 20  # They are counted with each pair, so that a short one stays near 0.
-_PRECISION = 64  # Scores are whole numbers, in units that are so much finer than those of `log_bits`.
 _MAX_LENGTH = 400  # The cost is quadratic, so longer pairs score 0.
 _LENGTH_STEP = 4
 _CELLS_AT_ONCE = 1 << 18
@@ -41,9 +41,9 @@ class _Side(NamedTuple):
         ids = lines.ids.take(lines.bounds[index] + positions, mode="clip")
         return self.row_of_id.take(ids) * (positions < lengths)
 
-    def evidence(self, grid: Array, best_steps: Array, other_lengths: Array) -> Array:
-        """Sums log p(token | other side) / p(token) over each line, from its tokens' best lifts [length, pairs]."""
-        surplus = _LIFT_OF_STEP.take(best_steps) / other_lengths - self.linked_share.take(grid)
+    def evidence(self, grid: Array, sums: Array, other_lengths: Array) -> Array:
+        """Adds up log p(token | other side) / p(token) in each line, from the table's `sums` [length, pairs]."""
+        surplus = sums / (_LIFT_SCALE * other_lengths) - self.linked_share.take(grid)
         return log_bits(1 + _TRUST * surplus).sum(axis=0)
 
 
@@ -61,11 +61,11 @@ class Scorer:
         links = aligner.lifts * source_counts[aligner.source_ids] * target_counts[aligner.target_ids] / tokens
         self._source = _Side.of(source_counts, np.bincount(aligner.source_ids, links, source_voc_size))
         self._target = _Side.of(target_counts, np.bincount(aligner.target_ids, links, target_voc_size))
-        self._steps = np.zeros((len(self._source.linked_share), len(self._target.linked_share)), np.uint8)
+        self._table = np.zeros((len(self._source.linked_share), len(self._target.linked_share)), np.uint16)
         places = (self._source.row_of_id[aligner.source_ids], self._target.row_of_id[aligner.target_ids])
-        self._steps[places] = np.clip(log_bits(aligner.lifts) * _STEPS_PER_BIT // BIT, 0, len(_LIFT_OF_STEP) - 1)
-        self._steps[0] = 0
-        self._steps[:, 0] = 0
+        self._table[places] = np.minimum(np.rint(_LIFT_SCALE * aligner.lifts), _MAX_ENTRY)
+        self._table[0] = 0
+        self._table[:, 0] = 0
 
     def scores(self, sources: Ragged, targets: Ragged) -> Array:
         """Returns each pair's score, from both directions."""
@@ -73,12 +73,12 @@ class Scorer:
         for index in _batches(sources.lengths, targets.lengths):
             rows = self._source.grid(sources, index)
             columns = self._target.grid(targets, index)
-            steps = self._steps.take((rows * self._steps.shape[1])[:, None] + columns)  # [source, target, pairs]
+            cells = self._table.take((rows * self._table.shape[1])[:, None] + columns)  # [source, target, pairs]
             source_lengths = sources.lengths_of(index)
             target_lengths = targets.lengths_of(index)
-            backward = self._source.evidence(rows, steps.max(axis=1), target_lengths)
-            forward = self._target.evidence(columns, steps.max(axis=0), source_lengths)
-            scores[index] = _PRECISION * (backward + forward) // (source_lengths + target_lengths + _PRIOR_TOKENS)
+            backward = self._source.evidence(rows, cells.sum(axis=1, dtype=np.int32), target_lengths)
+            forward = self._target.evidence(columns, cells.sum(axis=0, dtype=np.int32), source_lengths)
+            scores[index] = SCORE_BIT // BIT * (backward + forward) // (source_lengths + target_lengths + _PRIOR_TOKENS)
         return scores
 
 

@@ -7,13 +7,12 @@ import numpy as np
 
 from ..ragged import Array, Ragged
 from ..voc import SPECIALS, UNK, SubwordVoc, Voc
-from .columns import NORMAL_SHARE, line_sums
+from .columns import BYTE_TOKEN, NORMAL_SHARE, line_sums
 
 _LATIN = "LATIN"
 _UNKNOWN = "UNKNOWN"  # These are the letters that the vocabulary lacks.
 _WRITTEN_WITH_HAN = {"HIRAGANA", "KATAKANA", "KATAKANA-HIRAGANA", "IDEOGRAPHIC", "BOPOMOFO"}
 _FIRST_BYTE_OF_A_LETTER = re.compile("<0x(C[EF]|D.|E[013-9A-D])>")  # In UTF-8, Greek and the scripts after it.
-_BYTE = re.compile("<0x..>")
 # Text is measured in the UTF-8 bytes of its letters, so that a Chinese character weighs as much as a syllable.
 _UNKNOWN_BYTES = 3
 _MIN_FOREIGN_BYTES = 12  # Less may be a name, a unit or an abbreviation.
@@ -57,7 +56,7 @@ def _scripts_of_tokens(voc: Voc) -> list[tuple[str, int]]:
     def describe(index: int, token: str) -> tuple[str, int]:
         if index == UNK or (has_bytes and _FIRST_BYTE_OF_A_LETTER.fullmatch(token)):
             return _UNKNOWN, _UNKNOWN_BYTES
-        if index < len(SPECIALS) or (has_bytes and _BYTE.fullmatch(token)):
+        if index < len(SPECIALS) or (has_bytes and BYTE_TOKEN.fullmatch(token)):
             return "", 0
         letters = "".join(filter(str.isalpha, unicodedata.normalize("NFKC", token)))
         return (_script_of(letters[0]), len(letters.encode())) if letters else ("", 0)

@@ -142,9 +142,10 @@ class _Judge:
         def score(index: Array) -> None:
             index = index[is_scored[index]]
             scores[index] = rule.scores(index, index)
+            index = index[self.faults[index] == Fault.NONE]
+            self.faults[rule.misaligned(index, scores[index])] = Fault.MISALIGNED
 
         list(pool.map(score, chunks_of(self._columns)))
-        self.faults[(self.faults == Fault.NONE) & rule.applies(scores)] = Fault.MISALIGNED
         return slips.by_scores(rule, scores) or slips.by_lengths(ratio_rule)
 
 
