@@ -17,6 +17,7 @@ from .errors import TickmtError, UsageError
 
 DAMAGED_ARCHIVE = (OSError, EOFError, lzma.LZMAError, zlib.error)  # Reading a compressed file can raise these.
 _FINGERPRINT_DIGITS = 24
+_LINE_ENDS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
 def _open_gzip(file: BinaryIO, mode: str) -> gzip.GzipFile:
@@ -93,6 +94,11 @@ def file_digest(path: str | Path) -> str:
     """Returns the SHA-256 of a file's bytes, in hexadecimal."""
     with open_input(path) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+
+
+def json_line(record: Any) -> str:
+    """Returns readable JSON without the characters that some programs take for the end of a line."""
+    return json.dumps(record, ensure_ascii=False).translate(_LINE_ENDS)
 
 
 def fingerprint(value: Any) -> str:

@@ -1,13 +1,14 @@
-"""Checks and encodes a corpus, so that GPUs need not wait for that. Takes the flags of nmt train."""
+"""Checks, encodes and cleans a corpus, so that GPUs need not wait for that. Takes the flags of nmt train."""
 
 from ..distributed.ranks import Ranks
+from ..settings import schema
 from ..settings.sources import parse_flags
 from ..settings.training import Settings
-from ..task.configure import configure
-from ..task.planner import prepare_and_choose
+from ..task.preparing import PrepareFlags, prepare_text
+from .output import report
 
 
 def main(argv: list[str], ranks: Ranks) -> None:
     """Runs `nmt prepare`."""
-    prepared = prepare_and_choose(configure(parse_flags(Settings, argv, "prepare", __doc__)))
-    print(f"{len(prepared.stream.examples)} examples are ready")
+    flags = parse_flags(schema.union([PrepareFlags, Settings]), argv, "prepare", __doc__)
+    report(f"{prepare_text(flags).examples} examples are ready", flags.get("rejected", ""))
