@@ -10,7 +10,7 @@ from .distributed.ranks import Ranks, connect
 from .errors import EXIT_FAILED
 from .process import keeping_freed_memory
 from .settings import schema
-from .task import averaging, training
+from .task import averaging, preparing, training
 from .task.configure import configure
 from .task.registry import task_of_folder
 from .task.report.page import ReportFlags, write_report
@@ -25,6 +25,11 @@ def mkvoc(outvoc: str | Path, **options: Any) -> float:
     """Makes a vocabulary as `nmt mkvoc` does, and returns the fraction of the text's tokens that it covers."""
     _, coverage = write_voc(schema.load(VocSettings, options | {"outvoc": outvoc}))
     return coverage
+
+
+def prepare(**settings: Any) -> preparing.PreparedCounts:
+    """Checks, encodes and cleans a corpus as `nmt prepare` does, and returns `(examples, dropped)`."""
+    return preparing.prepare_text(settings)
 
 
 def train_model(folder: str | Path, **settings: Any) -> Ending:

@@ -1,6 +1,5 @@
 """Translates text, one line out for each line in. Search settings default to the run's own."""
 
-import json
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import NamedTuple
 from ..data.text import STANDARD_INPUT, check_readable, is_regular_file, read_blocks
 from ..distributed.ranks import Ranks
 from ..errors import UsageError
-from ..files import refuse_overwriting
+from ..files import json_line, refuse_overwriting
 from ..settings import schema
 from ..settings.schema import setting
 from ..settings.sources import parse_flags, require
@@ -21,8 +20,6 @@ from ..train.folder import RunFolder
 from .output import STANDARD_OUTPUT, stream
 
 _BATCHES_PER_BLOCK = 32  # Lines are sorted by length within a block.
-# JSON allows these raw, but many readers would end the line there.
-_LINE_ENDS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
 class _Block(NamedTuple):
@@ -100,4 +97,4 @@ def _split_evenly(lines: list[str], max_size: int) -> Iterator[list[str]]:
 
 def _as_json(source: str, translations: list[Translation]) -> str:
     record = {"source": source, "translations": list(map(vars, translations))}
-    return json.dumps(record, ensure_ascii=False).translate(_LINE_ENDS)
+    return json_line(record)

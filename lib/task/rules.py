@@ -74,7 +74,7 @@ def vocabulary_size(text_bytes: float, budget_seconds: float) -> int:
     `nmt prepare` can run on another than `nmt train`.
     """
     for_corpus = 2400 * (text_bytes / 1e5) ** 0.33
-    for_budget = 8000 * max(1, budget_seconds / _HOUR) if budget_seconds else math.inf
+    for_budget = 8000 * max(1, budget_seconds / (2 * _HOUR)) if budget_seconds else math.inf
     return int(round(min(max(for_corpus, 1000), for_budget, 32_000), -2))
 
 
