@@ -15,6 +15,7 @@ from ..data.stream import Position
 from ..hardware import Hardware
 from ..process import usable_cores
 from ..settings import schema
+from ..settings.duration import describe_duration
 from ..settings.span import Clock, Span
 from ..settings.training import Settings
 from ..train.evalset import EvalSet
@@ -86,6 +87,7 @@ def _try_out(planner: Planner, launch: Launch, machine: Hardware) -> _Trial:
     updates = deal_updates(settings, step, ranks, planner.stream, Position(), settings.batches_per_update(ranks.size))
     least, most = _TIMED_SECONDS
     seconds = min(max(_TIMED_SHARE * settings.budget_seconds, least), most)
+    log.info("Timing some updates on this machine, for %s", describe_duration(seconds))
     with batch_advice(settings):
         return _Trial(step, time_updates(step, updates, ranks, seconds, settings.num_batches), build_seconds)
 

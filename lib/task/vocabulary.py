@@ -8,6 +8,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+from ..console import log
 from ..data.cache import TextCorpus, cache_folder, cached
 from ..data.mkvoc import VocSettings, learn_subwords
 from ..data.text_field import TextField
@@ -55,6 +56,7 @@ def learnt_vocabulary(settings: Settings) -> Path:
         size = vocabulary_size(text_bytes, settings.budget_seconds)
         sample = sample[: _LINES_PER_SUBWORD * size]
         size += max(0, _alphabet_size(sample) - _SMALL_ALPHABET)
+        log.info("Learning a vocabulary of about %s subwords for both languages", f"{size:,}")
         voc, _ = learn_subwords(sample, replace(options, n_words=size), _CHARACTER_COVERAGE)
         voc.save(target / _FILE)
         return {}
