@@ -1,0 +1,37 @@
+"""A skeleton is a line in which each protected span has shrunk to one character, a slot that tells its role."""
+
+from collections.abc import Sequence
+
+import regex
+
+from ....data.stand_ins import STAND_INS
+from .characters import without_invisible
+from .spans import ProtectedSpan
+
+# A stand-in in the text is a span itself, so these characters can mean nothing else in a skeleton.
+WORD, OPENING, CLOSING, POINT, BOUNDARY = STAND_INS[:5]
+SLOTS = WORD + OPENING + CLOSING + POINT + BOUNDARY
+SLOT = regex.compile(f"[{SLOTS}]")
+
+
+def skeleton_of(line: str, spans: Sequence[ProtectedSpan]) -> str:
+    """Returns the line with a slot for each of its `spans`, and without invisible characters."""
+    parts = []
+    position = 0
+    for span in spans:
+        parts += [without_invisible(line[position : span.start]), _slot_of(span)]
+        position = span.end
+    return "".join([*parts, without_invisible(line[position:])])
+
+
+def _slot_of(span: ProtectedSpan) -> str:
+    """A word has a part in the sentence's grammar, a point only stands between words, and a boundary ends it."""
+    if span.kind == "choice":
+        return BOUNDARY
+    if span.kind in ("emoji", "entity"):
+        return POINT
+    if span.kind != "tag":
+        return WORD
+    if span.text.startswith("</"):
+        return CLOSING
+    return POINT if span.text.endswith("/>") or span.text[1] in "!?" else OPENING

@@ -1,0 +1,134 @@
+"""Finds the spans that a translation must hold unchanged: addresses, placeholders, tags, entities, emoji, numbers.
+
+Each pattern either consumes what it has read, or gives up within a bounded distance or at the next character that could
+start the same pattern. So the time is linear in the length of any text.
+"""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+from typing import Literal, NamedTuple, cast
+
+import regex
+
+from ....data.stand_ins import STAND_INS
+from .characters import INVISIBLE, SPACED_WORD, UNSPACED
+
+# `choice` is the syntax of an ICU plural or select message, and `stand_in` is one of our own reserved characters.
+Kind = Literal["address", "placeholder", "choice", "tag", "entity", "emoji", "stand_in", "number"]
+LONG_NUMBER_DIGITS = 3
+
+_WORD = f"[{SPACED_WORD}]"
+_ATTRIBUTES = r"""\s(?:"[^"<]*+"|'[^'<]*+'|[^<>])*+"""
+_TAG = rf"</?[\p{{L}}\d][\w:.-]*+(?:{_ATTRIBUTES})?/?>|</?>|<!--(?:[^<-]|-(?!->))*+-->|<[!?]\w[^<>]*+>"
+_ENTITY = r"&(?:[A-Za-z][A-Za-z\d]{1,31}|#\d{1,7}|#[xX][\dA-Fa-f]{1,6});"
+
+_PICTURE = r"[\p{Extended_Pictographic}\p{Emoji_Modifier}][\p{Emoji_Modifier}\ufe0e\ufe0f\U000e0020-\U000e007f]*+"
+_EMOJI = rf"{_PICTURE}(?:\u200d{_PICTURE})*+|\p{{Regional_Indicator}}{{1,2}}|[\d#*]\ufe0f?\u20e3"
+
+_ENDS_URL = r"\s<>\"`()\[\]…–—،؛؟।۔\p{Quotation_Mark}\p{So}\p{Co}\p{Cf}\p{Cc}\u3000-\u303f\uff00-\uff65"
+_URL_CHARACTER = rf"[^{_ENDS_URL}{UNSPACED}]"
+# Brackets belong to an address only in pairs, and a script without spaces only as a whole part of its path.
+_URL_PART = rf"{_URL_CHARACTER}|[(\[]{_URL_CHARACTER}{{0,200}}+[)\]]|(?<=[/=#])[{UNSPACED}]++"
+_URL_REST = rf"(?:[.,;:!?'*]{{0,8}}+(?![.,;:!?'*])(?:{_URL_PART}))++"
+_LABELS = rf"(?:{_WORD}{{1,63}}+(?:-{{1,2}}{_WORD}{{1,62}}+){{0,8}}+\.){{1,8}}"
+# Without a scheme or a path, only these endings tell a host or a file from two sentences that lack a space.
+_ENDINGS = (
+    "com|org|net|edu|gov|info|biz|io|dev|app|ai|co|tv|eu|uk|de|fr|ch|nl|pl|cz|ru|ua|jp|cn|kr|vn|br|ca|au|nz|za|mx|dk|fi"
+    "|pdf|txt|html?|xml|json|ya?ml|csv|docx?|xlsx?|pptx?|png|jpe?g|gif|svg|zip|exe|py|js"
+)
+_ADDRESSES = (
+    rf"(?:[A-Za-z][A-Za-z\d+]{{1,20}}://|(?i:www\.|mailto:|tel:(?=[+\d])|urn:|doi:(?=\d))){_URL_REST}",
+    rf"{_WORD}[[{SPACED_WORD}].+'-]{{0,63}}+@{_LABELS}{_WORD}{{2,63}}+",
+    rf"\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?!\.?\d)(?::\d{{1,5}})?(?:(?=/){_URL_REST})?",
+    rf"{_LABELS}(?:[a-z]{{2,12}}(?::\d{{1,5}})?(?=/\w){_URL_REST}|(?:{_ENDINGS})(?!{_WORD})(?::\d{{2,5}})?/?)",
+    rf"(?:[A-Z]:\\|(?<![/<>])(?:~|\.\.?)?/[\w.-]{{1,63}}+/(?=\w)){_URL_REST}",
+    rf"[@#](?=\p{{L}}){_WORD}{{2,}}+(?:@{_LABELS}{_WORD}{{2,63}}+)?",
+)
+_ADDRESS = rf"(?<!{_WORD})(?:{'|'.join(_ADDRESSES)})"
+
+_WIDTH = r"(?:\d{1,4}|\*(?:\d\$)?)"
+_PRINTF_FORMAT = rf"[-+#0']{{0,5}}{_WIDTH}?(?:\.{_WIDTH})?(?:hh|ll|[hlLqjzt](?=[diouxXnfgsc]))?"
+_PRINTF = rf"%(?:\d{{1,3}}\$|\([\w. -]{{1,100}}+\)|<\w{{1,100}}+>)?{_PRINTF_FORMAT}(?:[A-Za-z@]|<PRI\w{{1,12}}>)"
+_BRACES = r"\{(?:[^{}]|\{(?:[^{}]|\{[^{}]{0,200}+\}){0,200}+\}){0,200}+\}"
+_PLACEHOLDERS = (
+    r"%%|%[A-Z][A-Z_\d]{1,60}+%|%L\d\d?",
+    rf"(?<!\d){_PRINTF}|{_PRINTF}(?!\p{{L}})",  # In "50%off" the sign is only a percent sign.
+    r"%\d\d?(?!\d)",
+    rf"[$%#]?{_BRACES}",
+    rf"(?<!{_WORD})\$(?:\(\w{{1,100}}+\)|[A-Za-z_][A-Za-z_\d]*+\$?)",
+)
+
+_SELECTOR = r"\s{0,99}+=?[\w-]{1,99}+\s{0,99}+\{"
+_CHOICE_TYPE = r"\s{0,99}+,\s{0,99}+(?:plural|selectordinal|select)\s{0,99}+,(?:\s{0,99}+offset:\s?\d{1,9})?"
+_CHOICE_START = rf"\{{\s{{0,99}}+[\w.]{{1,99}}+{_CHOICE_TYPE}{_SELECTOR}"
+_CHOICE_REST = rf"\}}(?:{_SELECTOR}|\s{{0,99}}+\}})"
+
+# The day and month of a date, and a time of day, are the model's to rewrite.
+_DATE_OR_TIME = r"\d\d?\.\d\d?\.(?=\d{4}(?![.,]?\d))|\d\d?\.\d\d(?=\s?(?i:[ap]\.?m|uhr)\b)"
+_DIGITS = rf"\d++(?:[.,'’\u066b\u066c[{INVISIBLE}]]\d++)*+"
+_NUMBER = rf"\d{{1,3}}(?:[ \xa0\u2009\u202f]\d{{3}}(?!\d))++(?:[.,]\d++)?|{_DIGITS}"
+
+_KINDS = (
+    f"(?P<tag>{_TAG})|(?P<entity>{_ENTITY})|(?P<emoji>{_EMOJI})|(?P<choice>{_CHOICE_START})"
+    f"|(?P<placeholder>{'|'.join(_PLACEHOLDERS)})|(?P<address>{_ADDRESS})|(?P<stand_in>[{''.join(STAND_INS)}])"
+    f"|(?P<date>{_DATE_OR_TIME})|(?P<number>{_NUMBER})"
+)
+_IN_CHOICE = f"(?P<choice>{_CHOICE_REST})|(?P<placeholder>#)|{_KINDS}"
+# Most lines have none of these, and this search takes a small share of the time of the whole one.
+_EMOJI_RANGES = "©®\u203c-\u2bff\u3030\u303d\u3297\u3299\U0001f000-\U0001ffff"
+_HINT = re.compile(rf"[<%{{$&@#/\\\d{_EMOJI_RANGES}{''.join(STAND_INS)}]|[.:]\S")
+_UNNUMBERED = regex.compile(rf"%{_PRINTF_FORMAT}[A-Za-z@<]|\{{[!:}}]")
+
+
+class ProtectedSpan(NamedTuple):
+    """A stretch of a line that must reach the translation unchanged."""
+
+    start: int
+    end: int
+    kind: Kind
+    text: str
+
+    @property
+    def key(self) -> str:
+        """What the translation must keep: the whole text, or of a number only its digits, in whatever script."""
+        if self.kind != "number":
+            return self.text
+        return "".join(str(unicodedata.decimal(digit, digit)) for digit in self.text if digit.isdecimal())
+
+    @property
+    def takes_next_argument(self) -> bool:
+        """Whether it is or holds a placeholder such as %s or {}, which a program fills by its order alone."""
+        return bool(_UNNUMBERED.search(self.text.replace("%%", "")))
+
+
+def find_spans(text: str) -> list[ProtectedSpan]:
+    """Returns the text's protected spans, in order. They do not overlap, and short numbers are not among them."""
+    if not _HINT.search(text):
+        return []
+    return [span for span in _scan(text) if span.kind != "number" or len(span.key) >= LONG_NUMBER_DIGITS]
+
+
+def count_spans(text: str) -> Counter[str]:
+    """Counts the text's protected spans by their keys. A translation that keeps them all has the same counts."""
+    return Counter(span.key for span in find_spans(text))
+
+
+def _scan(text: str) -> Iterator[ProtectedSpan]:
+    """Yields the spans from left to right. Within a plural or select message, its own syntax counts too."""
+    open_choices = 0
+    position = 0
+    while match := _pattern(open_choices > 0).search(text, position):
+        position = match.end()
+        if match.lastgroup == "choice":
+            open_choices += match[0].startswith("{") - match[0].endswith("}")
+        if match.lastgroup != "date":
+            yield ProtectedSpan(match.start(), position, cast(Kind, match.lastgroup), match[0])
+
+
+@cache
+def _pattern(is_in_choice: bool) -> regex.Pattern[str]:
+    """Compiles a pattern at its first use, since that would slow the start of every command."""
+    return regex.compile(_IN_CHOICE if is_in_choice else _KINDS, regex.V1)
