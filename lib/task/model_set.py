@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from ..data.selection import Selection
 from ..data.text_field import TextField
 from ..data.voc import Voc, load_voc
 from ..errors import UsageError
@@ -15,12 +16,13 @@ from ..settings.sources import require
 from ..settings.training import Settings
 from ..train.checkpoints import Arrays
 from ..train.folder import RunFolder
-from .spec import SpecType
+from .spec import SpecType, TextSample
 
 Column = TypeVar("Column")
 # These keys under `run` in config.yaml hold a value for each model, and a list for the whole run.
-_MODEL_FACTS = ("typical_length", "length_ratios")
+_MODEL_FACTS = ("typical_length", "length_ratios", "text_habits")
 _TAG_FACTS = ("tags", "older_tags")
+_SAMPLE_SIZE = 5000  # The habits of the training text are taken from about this many examples.
 
 
 def voc_path(folder: RunFolder, model_name: str, role: str) -> Path:
@@ -114,6 +116,24 @@ class ModelSet(Generic[SpecType]):
             models.append(NamedModel(model.name, replace(model.spec, hp=hp), options))
         return ModelSet(models)
 
+    def with_text_habits(
+        self,
+        selections: Sequence[Selection],
+        earlier_models: "ModelSet[Any] | None",
+        has_stand_ins: bool,
+        languages: Sequence[str] = ("", ""),
+    ) -> "ModelSet[SpecType]":
+        """Shows each spec a sample of its training text, whose columns are in these `languages`."""
+        step = max(1, sum(len(selection.kept) for selection in selections) // _SAMPLE_SIZE)
+        models = []
+        for model in self.models:
+            sides = self.text_sides(model)
+            sources, targets = (_sample_of(selections, side, step) for side in (sides[0], sides[-1]))
+            sample = TextSample(list(zip(sources, targets)), model.in_own_order(languages)[0], has_stand_ins)
+            earlier = earlier_models.find(model.name) if earlier_models else None
+            models.append(replace(model, spec=model.spec.with_text_habits(sample, earlier.spec if earlier else None)))
+        return ModelSet(models)
+
     def resolve(self, settings: Settings) -> Settings:
         """Returns the settings with every hp filled in.
 
@@ -193,6 +213,16 @@ class ModelSet(Generic[SpecType]):
             own = model.spec.read_weights(path, model.prefix, partly, earlier.spec if earlier else None)
             weights |= {model.prefix + name: array for name, array in own.items()}
         return weights
+
+
+def _sample_of(selections: Sequence[Selection], side: int, step: int) -> list[list[int]]:
+    """Returns the ids of one side of every `step`-th example, without any corpus tag."""
+    sample = []
+    for selection in selections:
+        corpus = selection.corpus
+        tag_length = len(corpus.source.text_fields[side].tag)
+        sample += [ids[tag_length:] for ids in corpus.sides[side].take(selection.kept[::step]).tolist()]
+    return sample
 
 
 def _load_vocs(paths: Mapping[str, str | Path]) -> dict[str, Voc]:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,14 @@ from ..settings import schema
 from ..settings.model import Architecture, ModelHp
 from ..settings.original import MODEL_ALIASES
 from ..train.checkpoints import Arrays, check_identity, read_arrays
+
+
+class TextSample(NamedTuple):
+    """Some of a model's training examples, and what the run's settings say of them."""
+
+    ids: Sequence[tuple[list[int], list[int]]]  # Each has the ids of the model's first side and of its last.
+    language: str  # This is the first side's, or empty if it is not known.
+    has_stand_ins: bool  # Training puts stand-ins into the examples.
 
 
 @dataclass(frozen=True)
@@ -74,6 +82,10 @@ class ModelSpec(ABC):
 
     def with_length_ratios(self, usual: Sequence[Sequence[float]], earlier: "ModelSpec | None") -> Self:
         """Returns the spec for corpora with these `usual` [corpora, 2] bounds on target over source length."""
+        return self
+
+    def with_text_habits(self, sample: TextSample, earlier: "ModelSpec | None") -> Self:
+        """Returns the spec for training text of which this is a `sample`."""
         return self
 
     @property

@@ -5,15 +5,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from ...data.stand_ins import STAND_INS
 from ...data.text_field import TextField, tagged
 from ...data.voc import Voc
 from ...errors import UsageError, unknown
 from ...settings import schema
 from ...train.checkpoints import Arrays
-from ..spec import ModelSpec
+from ..spec import ModelSpec, TextSample
 from ..weight_names import dense_names, output_names, stack_names
 from . import original_weights
 from .hp import MAX_OUTPUT_TOKENS, LengthRatios, SearchSettings, TranslationHp
+from .text.habits import TextHabits
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class TranslationSpec(ModelSpec):
 
     hp: TranslationHp
     length_ratios: Sequence[float] | None = None  # The `LengthRatios`, if they were taken from training pairs.
+    text_habits: Mapping[str, Any] | None = None  # The `TextHabits` as plain values, likewise.
 
     def __post_init__(self) -> None:
         ratios = LengthRatios.between(self.source.kind, self.target.kind)
@@ -106,9 +109,30 @@ class TranslationSpec(ModelSpec):
         return replace(self, length_ratios=[least, most])
 
     @property
+    def takes_raw_text(self) -> bool:
+        """Whether both vocabularies are of subwords, so that it was trained on text as people write it."""
+        return all(voc.kind not in ("word", "char") for voc in (self.source, self.target))
+
+    @property
+    def habits(self) -> TextHabits:
+        """What is known of its training text."""
+        return TextHabits.of(self.text_habits, self.source)
+
+    def with_text_habits(self, sample: TextSample, earlier: ModelSpec | None) -> Self:
+        """Returns the spec that knows the habits of its training text, and of any `earlier` text."""
+        if not self.takes_raw_text:
+            return self
+        pairs = [(self.source.decode(source), self.target.decode(target)) for source, target in sample.ids]
+        has_stand_ins = sample.has_stand_ins and set(STAND_INS) <= set(self.source.tokens) & set(self.target.tokens)
+        habits = TextHabits.learn(pairs, self.source, sample.language, has_stand_ins)
+        if isinstance(earlier, TranslationSpec):
+            habits = habits.after(earlier.habits)
+        return replace(self, text_habits=schema.dump(habits))
+
+    @property
     def facts(self) -> dict[str, Any]:
-        """The run folder also keeps the length ratios."""
-        return super().facts | {"length_ratios": list(self.hp.length_ratios)}
+        """The run folder also keeps the length ratios and the text's habits."""
+        return super().facts | {"length_ratios": list(self.hp.length_ratios), "text_habits": self.text_habits}
 
     def weight_names(self) -> list[str] | None:
         """Returns the names that the network's weights will have, or None for a user's class."""

@@ -46,6 +46,9 @@ class ScoreSettings(InferenceSettings):
 class TranslatorSettings(SamplingSettings, SearchSettings, ScoreSettings):
     """Search settings that are not given are the run's own."""
 
+    as_is: bool | None = setting(
+        None, "Give the model each line unchanged, with no text handling; the default for word and char vocabularies."
+    )
     glossary: str = setting("", "A file of source term<TAB>target term; the target terms will be in the output.")
     engine: Literal["tensorflow", "ctranslate2"] = setting("tensorflow", "What translates; ctranslate2 is an extra.")
     int8: bool = setting(False, "With the ctranslate2 engine: 8-bit weights and arithmetic.")
@@ -85,13 +88,15 @@ class Translator:
         # This list has the weights of one model, or of each model of an ensemble.
         self._loaded = ranks.on_master(lambda: load_ensemble(settings, settings.ensemble, TranslationSpec, given))
         self._spec = spec = self._loaded[0].spec
+        if spec.factors and settings.as_is is False:
+            raise UsageError("text with factors can only be translated as it is; remove --as-is false")
         glossary = None
         if isinstance(terms, Mapping):
             glossary = Glossary.of(terms, spec.source)
         elif settings.glossary:
             glossary = ranks.on_master(lambda: Glossary.read(settings.glossary, spec.source))
         self._text_fields = spec.text_fields_for(settings.tag)
-        self._pipeline = TranslationPipeline(self._start_engine(), spec, glossary, settings.tag)
+        self._pipeline = TranslationPipeline(self._start_engine(), spec, glossary, settings.tag, as_is=settings.as_is)
 
     def translate(self, lines: Iterable[str], prefixes: Iterable[str] | None = None, first_line: int = 1) -> list[str]:
         """Returns the best translation of each line, in order. Each starts with its line's prefix, if there is one."""

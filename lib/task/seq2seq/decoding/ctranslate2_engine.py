@@ -125,7 +125,7 @@ class CTranslate2Engine:
             max_decoding_length=max(max_lengths),
             min_decoding_length=min(max(1, min_length - 1), max(max_lengths)),  # It does not count EOS.
             return_end_token=True,
-            return_attention=hp.replace,
+            return_attention=hp.replace or any(job.needs_focus for job in jobs),
             **options,
         )
         return [self._hypothesis(job, result, limit) for job, result, limit in zip(jobs, results, max_lengths)]
@@ -135,7 +135,7 @@ class CTranslate2Engine:
         # The prefix comes from the job, as CTranslate2 got its extra tokens only as unknown ones.
         continuation = [self._target_ids[token] for token in result.hypotheses[0][len(job.prefix) :]]
         ids = (job.prefix + continuation)[:max_length]
-        attention = result.attention[0] if self.spec.hp.replace else ()
+        attention = result.attention[0] if self.spec.hp.replace or job.needs_focus else ()
         words = slice(job.tag_length, len(job.source) - 1)
         focus = [int(np.argmax(row[words] or [0])) for row in attention]
         return Hypothesis(ids, focus, token_log_probs=[], log_prob=np.nan, score=np.nan, is_cut=ids[-1:] != [EOS])

@@ -21,6 +21,7 @@ class Job:
     factors: list[list[int]] = field(default_factory=list)  # Each is as long as the source.
     tag_length: int = 0  # The source starts with a corpus tag of so many tokens.
     seed: int = 0  # Sampling draws from this, so that a sample does not depend on its batch.
+    needs_focus: bool = False  # Without this, an engine may leave a hypothesis's `focus` empty.
     prefix: list[int] = field(default_factory=list)  # The translation must start with these ids.
     terms: list[list[int]] = field(default_factory=list)  # The translation must hold each of these runs of ids.
     # A prefix or a term may have tokens that the vocabulary lacks. They get the ids past its end, in this order.

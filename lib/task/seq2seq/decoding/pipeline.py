@@ -1,175 +1,25 @@
-"""Text in, text out: cuts long lines, hands the pieces to an engine and rejoins its answers."""
+"""Text in, text out: prepares lines for a model, hands them to an engine as jobs, and rejoins its answers."""
 
-from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import zip_longest
 
 from ....console import log
-from ....data.voc import EOS, SPECIALS, UNK
 from ..spec import TranslationSpec
+from ..text.line import Line
+from ..text.masking import Reader, Sentence
 from .glossary import Glossary
-from .jobs import Engine, Hypothesis, Job
+from .jobs import Engine
 from .pieces import LineSplitter
+from .raw_line import RawLine
+from .segment import Segment, Translation
+
+__all__ = ["Translation", "TranslationPipeline"]
 
 _LISTED_LINES = 5  # A warning names at most this many lines.
 
 
-@dataclass(frozen=True)
-class Translation:
-    """One translation of a line. For a line that was cut into pieces, lists are joined and scores are added."""
-
-    text: str
-    score: float  # The search ranks by this: `log_prob` after the length and coverage penalties.
-    log_prob: float  # This is the sum of `token_log_probs`.
-    tokens: list[str]  # They are as the model emitted them, with _EOS_ unless the length limit came first.
-    ids: list[int]
-    token_log_probs: list[float]  # These are natural logarithms.
-    alignment: list[tuple[int, int]]  # (source word, word of `text`); words lie between spaces and count from 0.
-
-
-class _Line:
-    """A source line, with a job for each of its pieces and, after the search, each job's hypotheses.
-
-    Most lines are one piece, and a blank line has none. Piece `n` is `ids[cuts[n] : cuts[n + 1]]`.
-    """
-
-    def __init__(
-        self,
-        text: str,
-        fields: Sequence[list[int]],
-        tags: Sequence[Sequence[int]],
-        spec: TranslationSpec,
-        splitter: LineSplitter,
-    ) -> None:
-        """`fields` are the ids of the words and of each factor, with EOS. Every piece starts with their `tags`."""
-        self.text = text
-        self.ids = fields[0][:-1]
-        self.spec = spec
-        self.cuts = splitter.cuts(self.ids) if text.strip() else [0]
-        self.jobs: list[Job] = []
-        for start, end in pairwise(self.cuts):
-            source, *factors = ([*tag, *ids[start:end], EOS] for tag, ids in zip(tags, fields))
-            self.jobs.append(Job(source, factors, tag_length=len(tags[0])))
-        self.n_best_lists: list[list[Hypothesis]] = []
-
-    def add_prefix(self, prefix: str) -> None:
-        """Makes the translation of the first piece start with `prefix`."""
-        if prefix and self.jobs:
-            self.jobs[0].prefix = self._encode_target(prefix, self.jobs[0])
-
-    def add_terms(self, glossary: Glossary) -> None:
-        """Gives each piece's job the target terms of the source terms that start in it, each once."""
-        matches = glossary.find(self.text)
-        if not matches:
-            return
-        # The glossary counts characters, and a space follows each piece.
-        lengths = (len(self.spec.source.decode(*self._source_of(piece))) + 1 for piece in range(len(self.jobs) - 1))
-        piece_ends = list(accumulate(lengths))
-        for piece, term in dict.fromkeys((bisect_right(piece_ends, start), term) for start, term in matches):
-            job = self.jobs[piece]
-            job.terms.append(self._encode_target(term, job))
-
-    @property
-    def is_cut(self) -> bool:
-        """Whether the length limit cut the best translation of any piece."""
-        return any(hypotheses[0].is_cut for hypotheses in self.n_best_lists)
-
-    def best_text(self) -> str:
-        """Returns the best translation of each piece as text, joined by spaces."""
-        outputs = (self._target_of(piece, hypotheses[0]) for piece, hypotheses in enumerate(self.n_best_lists))
-        return " ".join(self.spec.target.decode(ids, unknown_texts) for ids, unknown_texts in outputs)
-
-    def translations(self) -> list[Translation]:
-        """Returns the line's n-best list. A piece with fewer hypotheses than another repeats its last one."""
-        count = max(map(len, self.n_best_lists), default=1)
-        return [
-            self._joined([hypotheses[min(place, len(hypotheses) - 1)] for hypotheses in self.n_best_lists])
-            for place in range(count)
-        ]
-
-    def _joined(self, hypotheses: Sequence[Hypothesis]) -> Translation:
-        """Joins one hypothesis for each piece into a translation of the line."""
-        voc = self.spec.target
-        texts = []
-        ids = []
-        links = set()
-        words_before = 0
-        for piece, hypothesis in enumerate(hypotheses):
-            piece_ids, unknown_texts = self._target_of(piece, hypothesis)
-            for index, focus, word in zip(piece_ids, hypothesis.focus, voc.word_numbers(piece_ids, unknown_texts)):
-                if self.ids and not voc.blank[index]:
-                    links.add((self._source_word_numbers[self.cuts[piece] + focus], words_before + word))
-            texts.append(voc.decode(piece_ids, unknown_texts))
-            words_before += texts[-1].count(" ") + 1
-            ids += piece_ids
-        return Translation(
-            text=" ".join(texts),
-            score=sum((hypothesis.score for hypothesis in hypotheses), 0.0),
-            log_prob=sum((hypothesis.log_prob for hypothesis in hypotheses), 0.0),
-            tokens=[voc.tokens[index] for index in ids],
-            ids=ids,
-            token_log_probs=[value for hypothesis in hypotheses for value in hypothesis.token_log_probs],
-            alignment=sorted(links),
-        )
-
-    def _encode_target(self, text: str, job: Job) -> list[int]:
-        """Returns the ids of `text`, without EOS.
-
-        A token that the vocabulary lacks gets an id past its end, so that it comes back as it was given.
-        """
-        voc = self.spec.target
-        ids = voc.encode([text]).ids[:-1].tolist()
-        if UNK not in ids:
-            return ids
-        for place, token in enumerate(voc.split(text)):
-            if ids[place] == UNK:
-                if token not in job.extra_tokens:
-                    job.extra_tokens.append(token)
-                ids[place] = len(voc) + job.extra_tokens.index(token)
-        return ids
-
-    def _source_of(self, piece: int) -> tuple[list[int], list[str]]:
-        """Returns a piece's source ids, and the text of each unknown one."""
-        start, end = self.cuts[piece : piece + 2]
-        unknown_texts = [self._source_tokens[place] for place in range(start, end) if self.ids[place] == UNK]
-        return self.ids[start:end], unknown_texts
-
-    def _target_of(self, piece: int, hypothesis: Hypothesis) -> tuple[list[int], list[str]]:
-        """Returns the ids of a piece's translation as the model knows them, and the text of each unknown one.
-
-        With hp `replace`, that text is the source token that the model attended to most.
-        """
-        voc_size = len(self.spec.target)
-        unknown_texts = []
-        for place, index in enumerate(hypothesis.ids):
-            if index >= voc_size:
-                unknown_texts.append(self.jobs[piece].extra_tokens[index - voc_size])
-            elif index == UNK and self.spec.hp.replace and self.ids:
-                unknown_texts.append(self._source_tokens[self.cuts[piece] + hypothesis.focus[place]])
-            elif index == UNK:
-                unknown_texts.append(SPECIALS[UNK])
-        return [index if index < voc_size else UNK for index in hypothesis.ids], unknown_texts
-
-    @cached_property
-    def _source_tokens(self) -> list[str]:
-        return self.spec.source.split(self.text)
-
-    @cached_property
-    def _source_word_numbers(self) -> list[int]:
-        """The number of the word that each source token belongs to."""
-        voc = self.spec.source
-        numbers: list[int] = []
-        for piece, cut in enumerate(self.cuts[:-1]):
-            # A cut may lie inside a word, which then goes on in this piece.
-            first = numbers[-1] + voc.is_word_boundary(self.ids[cut - 1], self.ids[cut]) if cut else 0
-            numbers += [first + number for number in voc.word_numbers(*self._source_of(piece))]
-        return numbers
-
-
 class TranslationPipeline:
-    """Does all the work on text around an engine: encoding, cutting, prefixes, glossary terms and decoding.
+    """Does all the work on text around an engine: sentences, protected spans, encoding, prefixes, terms and decoding.
 
     Its lines have been through `tidy`, and a blank one stays blank. Messages number them from `first_line`.
     All ranks make the same calls.
@@ -182,30 +32,39 @@ class TranslationPipeline:
         glossary: Glossary | None = None,
         tag: str = "",
         name: str = "the input",
+        as_is: bool | None = None,
     ) -> None:
-        """Translations that the length limit cuts are reported, if the text has a `name`."""
+        """Translations that the length limit cuts are reported, if the text has a `name`.
+
+        With `as_is`, each line reaches the model unchanged. That is the default for word and char vocabularies.
+        """
         self.name = name
         self.engine = engine
         self.spec = spec
         self.glossary = glossary
         self.source_fields = spec.text_fields_for(tag)[:-1]
         self.splitter = LineSplitter(spec.source, spec.typical_length)
+        if as_is is None:
+            as_is = not spec.takes_raw_text
+        self._reader = None if as_is else Reader(spec.habits, spec.source, self.splitter.piece_length)
         self.jobs_done = 0
         self.tokens_made = 0
 
     def translate(self, lines: Sequence[str], prefixes: Sequence[str] = (), first_line: int = 1) -> list[str]:
         """Returns the text of each line's best translation."""
         searched = self._search(lines, prefixes, first_line)
-        self._warn_of_length_limit(searched, first_line)
-        return [line.best_text() for line in searched]
+        texts = [line.best_text() for line in searched]
+        self._warn(searched, first_line)
+        return texts
 
     def search(
         self, lines: Sequence[str], prefixes: Sequence[str] = (), first_line: int = 1
     ) -> list[list[Translation]]:
         """Returns each line's n-best list, with scores and alignments."""
         searched = self._search(lines, prefixes, first_line)
-        self._warn_of_length_limit(searched, first_line)
-        return [line.translations() for line in searched]
+        n_best_lists = [line.translations() for line in searched]
+        self._warn(searched, first_line)
+        return n_best_lists
 
     def warm_up(self, lines: Sequence[str]) -> None:
         """Has the engine build what these lines need, and leaves later samples as they would have been."""
@@ -215,41 +74,82 @@ class TranslationPipeline:
         self._search(list(line_by_kind.values()), prefixes=(), first_line=1)
         self.jobs_done = jobs_done
 
-    def _warn_of_length_limit(self, lines: Sequence[_Line], first_line: int) -> None:
+    def _warn(self, lines: Sequence[Segment | RawLine], first_line: int) -> None:
         cut = [number for number, line in enumerate(lines, first_line) if line.is_cut]
         if cut and self.name:
-            more = f" and {len(cut) - _LISTED_LINES} more" if len(cut) > _LISTED_LINES else ""
-            log.warning(
-                "In %s, the length limit cut the translation of line %s%s; unless it repeats itself, raise max-len",
-                self.name,
-                ", ".join(map(str, cut[:_LISTED_LINES])),
-                more,
-            )
+            message = "In %s, the length limit cut the translation of line %s; unless it repeats itself, raise max-len"
+            log.warning(message, self.name, _listed(cut))
+        copied = [n for n, line in enumerate(lines, first_line) if isinstance(line, RawLine) and line.is_untranslated]
+        if copied and self.name:
+            log.warning("In %s, line %s stays untranslated, to keep its markup whole", self.name, _listed(copied))
 
-    def _search(self, texts: Sequence[str], prefixes: Sequence[str], first_line: int) -> list[_Line]:
-        """Makes the lines' jobs, has the engine search them all at once, and hands each line its results."""
-        lines = self._encode(texts, first_line)
-        for line, prefix in zip(lines, prefixes):
-            line.add_prefix(prefix)
+    def _search(self, texts: Sequence[str], prefixes: Sequence[str], first_line: int) -> Sequence[Segment | RawLine]:
+        """Returns the lines with their search results."""
+        if self._reader:
+            pairs = zip_longest(texts, prefixes, fillvalue="")
+            lines = [RawLine(Line(text, prefix, self._reader)) for text, prefix in pairs]
+            self._search_sentences(lines)
+            return lines
+        segments = self._encode(texts, first_line)
+        for segment, prefix in zip(segments, prefixes):
+            segment.add_prefix(prefix)
         if self.glossary:
-            for line in lines:
-                line.add_terms(self.glossary)
-        jobs = [job for line in lines for job in line.jobs]
-        for number, job in enumerate(jobs, self.jobs_done):
-            job.seed = number
-        n_best_lists = self.engine.search(jobs)
-        self.jobs_done += len(jobs)
+            for segment in segments:
+                segment.add_terms(self.glossary.find(segment.text))
+        self._give_seeds(segments)
+        self._run(segments)
+        return segments
+
+    def _search_sentences(self, lines: Sequence[RawLine]) -> None:
+        """Translates all the lines' sentences at once, and then again those in which the model has lost a span."""
+        pending = [(line, sentence) for line in lines for sentence in line.line.sentences]
+        while pending:
+            segments = self._encode([line.line.language_code + sentence.shown() for line, sentence in pending], 1)
+            for (line, sentence), segment in zip(pending, segments):
+                self._guide(segment, sentence)
+                if earlier := line.segments.get(sentence):
+                    # A second try takes no new seeds, or samples would depend on how the lines fall into calls.
+                    for seed, job in enumerate(segment.jobs, earlier.jobs[0].seed):
+                        job.seed = seed
+                else:
+                    self._give_seeds([segment])
+                line.segments[sentence] = segment
+            self._run(segments)
+            pending = [(line, sentence) for line, sentence in pending if line.needs_another_try(sentence)]
+
+    def _guide(self, segment: Segment, sentence: Sentence) -> None:
+        """Gives a sentence's jobs their prefix and terms. Stand-ins for tags must not part the words of a term."""
+        if sentence.prefix:
+            segment.add_prefix(sentence.shown_prefix())
+        if self.glossary:
+            segment.add_terms(self.glossary.find(sentence.without_tags(segment.text)))
+        for job in segment.jobs:
+            job.needs_focus = bool(sentence.marks)
+
+    def _give_seeds(self, segments: Sequence[Segment]) -> None:
+        for segment in segments:
+            for job in segment.jobs:
+                job.seed = self.jobs_done
+                self.jobs_done += 1
+
+    def _run(self, segments: Sequence[Segment]) -> None:
+        """Has the engine search all the segments' jobs at once, and hands each segment its results."""
+        n_best_lists = self.engine.search([job for segment in segments for job in segment.jobs])
         self.tokens_made += sum(len(hypotheses[0].ids) for hypotheses in n_best_lists)
         remaining = iter(n_best_lists)
-        for line in lines:
-            line.n_best_lists = [next(remaining) for _ in line.jobs]
-        return lines
+        for segment in segments:
+            segment.n_best_lists = [next(remaining) for _ in segment.jobs]
 
-    def _encode(self, texts: Sequence[str], first_line: int) -> list[_Line]:
+    def _encode(self, texts: Sequence[str], first_line: int) -> list[Segment]:
         """Splits any factors off the words, turns each field into ids, and cuts the long lines."""
         field_texts = [field.text(texts, "the input", first_line) for field in self.source_fields]
         field_ids = [field.voc.encode(lines).tolist() for field, lines in zip(self.source_fields, field_texts)]
         tags = [field.tag for field in self.source_fields]
         return [
-            _Line(words, ids, tags, self.spec, self.splitter) for words, ids in zip(field_texts[0], zip(*field_ids))
+            Segment(words, ids, tags, self.spec, self.splitter) for words, ids in zip(field_texts[0], zip(*field_ids))
         ]
+
+
+def _listed(numbers: Sequence[int]) -> str:
+    more = f" and {len(numbers) - _LISTED_LINES} more" if len(numbers) > _LISTED_LINES else ""
+    return ", ".join(map(str, numbers[:_LISTED_LINES])) + more

@@ -106,9 +106,14 @@ class ProtectedSpan(NamedTuple):
 
 def find_spans(text: str) -> list[ProtectedSpan]:
     """Returns the text's protected spans, in order. They do not overlap, and short numbers are not among them."""
-    if not _HINT.search(text):
+    if not may_hold_spans(text):
         return []
     return [span for span in _scan(text) if span.kind != "number" or len(span.key) >= LONG_NUMBER_DIGITS]
+
+
+def may_hold_spans(text: str) -> bool:
+    """Tells quickly whether the text has anything that a span is made with."""
+    return bool(_HINT.search(text))
 
 
 def count_spans(text: str) -> Counter[str]:

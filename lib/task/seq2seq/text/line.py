@@ -1,0 +1,181 @@
+"""Splits a line into the sentences that a model translates, and joins their translations with every span kept."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from .characters import is_unspaced
+from .masking import Reader, Sentence
+from .placing import Unit
+from .restoring import SPAN_SYMBOLS, Draft, Output
+from .sentences import sentence_ends, split_sentences
+from .skeleton import BOUNDARY, SLOT, SLOTS, skeleton_of
+from .spans import may_hold_spans
+
+MAX_SPANS = 64  # A sentence with more is translated in parts, so that placing its spans takes bounded time.
+_SYNTAX = {"placeholder": "%{}", "choice": "{}#", "tag": "<>"}  # A stray one of these would spoil spans of that kind.
+_LANGUAGE_CODE = re.compile(r">>\S{1,20}<< ?")
+
+
+class Joined(NamedTuple):
+    """A line's translation."""
+
+    text: str
+    alignment: list[tuple[int, int]]  # These are pairs of a source word and a word of `text`, if they were asked for.
+    is_source: bool = False  # Nothing that the model wrote could be made to hold the spans, so this is the line itself.
+
+
+class Line:
+    """A line of raw text, as `sentences` to translate."""
+
+    def __init__(self, text: str, prefix: str, reader: Reader) -> None:
+        # An OPUS-MT model for several languages needs the code of the target language before each sentence.
+        code = _LANGUAGE_CODE.match(text) if reader.voc.kind == "marian" else None
+        self.language_code = code[0] if code else ""
+        self.text = text[len(self.language_code) :]
+        self._prefix = prefix
+        self._reader = reader
+        self._spans = reader.habits.protected_spans(self.text)
+        self._skeleton = skeleton_of(self.text, self._spans)
+        self._starts: list[int] = []  # Each part starts here in the skeleton.
+        self._parts = list(self._split())
+        self.sentences = [part for part in self._parts if not part.is_copied]
+        if prefix and self.sentences and self.sentences[0] is self._parts[0]:
+            self.sentences[0].set_prefix(prefix)
+
+    def join(self, outputs: Sequence[Output], aligns: bool = False) -> Joined:
+        """Returns the translation, given the model's output for each of `sentences`.
+
+        The result is checked, since text can run together into new spans. If it has, it is joined again with more
+        care, and if that fails too the line stays as it is. So no model can break the guarantee.
+        """
+        if not outputs:
+            return self._as_it_is(is_failure=False)
+        is_plain = len(self._parts) == 1 and not (self._spans or self._prefix or self._parts[0].is_in_capitals)
+        if is_plain and not aligns and not may_hold_spans(outputs[0].text):
+            return Joined(outputs[0].text, [])  # This is only a shortcut, which most lines take.
+        terms = [term for output in outputs for term in output.terms]
+        for is_careful in (False, True):
+            units = self._units(outputs, is_careful)
+            text = self._after_prefix("".join(f" {unit.text}" if unit.is_spaced else unit.text for unit in units))
+            if self._keeps_spans(text, terms):
+                return Joined(text, self._alignment(units, text) if aligns else [])
+        return self._as_it_is(is_failure=True)
+
+    def _as_it_is(self, is_failure: bool) -> Joined:
+        text = self._after_prefix(self.text)
+        added = text.count(" ") - self.text.count(" ")
+        first = self.language_code.count(" ")
+        words = range(self.text.count(" ") + 1 if self.text else 0)
+        return Joined(text, [(first + word, added + word) for word in words], is_failure)
+
+    def _after_prefix(self, text: str) -> str:
+        return text if text.startswith(self._prefix) or not self.text else f"{self._prefix} {text}"
+
+    def _split(self) -> Iterator[Sentence]:
+        """Yields the line's parts without the spaces between them, and notes where each starts."""
+        spans_before = 0
+        for start, end in pairwise([0, *self._ends()]):
+            skeleton = self._skeleton[start:end].lstrip()
+            if skeleton:
+                self._starts.append(end - len(skeleton))
+                count = len(SLOT.findall(skeleton)) if self._spans else 0
+                yield Sentence(skeleton.rstrip(), self._spans[spans_before : spans_before + count], self._reader)
+                spans_before += count
+
+    def _ends(self) -> list[int]:
+        """Returns where the parts end. The syntax of a plural or select message is a part of its own."""
+        ends: list[int] = []
+        start = 0
+        for stretch in self._skeleton.split(BOUNDARY):
+            own_ends = self._sentence_ends(stretch)
+            if self._prefix and not start:
+                own_ends = own_ends[self._sentences_in_prefix(stretch, own_ends) - 1 :]
+            ends += [start + end for end in own_ends]
+            start += len(stretch) + 1
+            ends.append(start)
+        ends.pop()
+        if len(self._spans) > MAX_SPANS:
+            return [cut for start, end in pairwise([0, *ends]) for cut in self._cuts_between_spans(start, end)]
+        return ends
+
+    def _sentence_ends(self, stretch: str) -> list[int]:
+        """A model that was trained on paragraphs gets as many sentences at a time as it is used to."""
+        reader = self._reader
+        ends = sentence_ends(stretch, reader.habits.language)
+        if not reader.habits.paragraphs:
+            return ends
+        lengths = reader.voc.encode([stretch[start:end].strip() for start, end in pairwise([0, *ends])]).lengths - 1
+        if lengths.sum() <= 2 * reader.typical_length:
+            return ends[-1:]
+        kept = []
+        total = 0
+        for start, length in zip([0, *ends], lengths):
+            if total and total + length > reader.typical_length:
+                kept.append(start)
+                total = 0
+            total += length
+        return [*kept, len(stretch)]
+
+    def _sentences_in_prefix(self, stretch: str, ends: Sequence[int]) -> int:
+        """Returns how many sentences the prefix reaches into. They are translated together, as it cannot be split."""
+        count = min(len(ends), max(1, len(split_sentences(self._prefix, self._reader.habits.language))))
+        return count if self._reader.can_translate(stretch[: ends[count - 1]]) else min(len(ends), count + 1)
+
+    def _cuts_between_spans(self, start: int, end: int) -> list[int]:
+        slots = [slot.start() for slot in SLOT.finditer(self._skeleton, start, end)]
+        return [*slots[MAX_SPANS::MAX_SPANS], end]
+
+    def _units(self, outputs: Sequence[Output], is_careful: bool) -> list[Unit]:
+        """Returns the units of all parts' translations, with their origins in the line's skeleton."""
+        banned = SPAN_SYMBOLS if is_careful else self._stray_syntax()
+        remaining = iter(outputs)
+        units: list[Unit] = []
+        for index, (start, part) in enumerate(zip(self._starts, self._parts)):
+            own = [] if part.is_copied else Draft(part, next(remaining), banned).finished(is_careful)
+            if part.prefix:
+                own.insert(0, Unit(part.prefix, False, [0]))
+            own = own or _copy_of(part)
+            own[0] = Unit(own[0].text, index > 0 and self._needs_space(index, units[-1], is_careful), own[0].origins)
+            units += [Unit(unit.text, unit.is_spaced, [start + x for x in unit.origins]) for unit in own]
+        return units
+
+    def _stray_syntax(self) -> str:
+        """Returns the symbols of the line's kinds of span that its text does not have."""
+        symbols = "".join({_SYNTAX.get(span.kind, "") for span in self._spans})
+        return "".join(symbol for symbol in symbols if symbol not in self._skeleton)
+
+    def _needs_space(self, index: int, last: Unit, is_careful: bool) -> bool:
+        """Tells whether a space comes before a part. That is as in the source, unless only one script has spaces."""
+        previous, part = self._parts[index - 1 : index + 1]
+        had_space = self._skeleton[self._starts[index] - 1].isspace()
+        if previous.is_copied or previous.skeleton[-1] in SLOTS or part.skeleton == BOUNDARY:
+            return had_space or (is_careful and BOUNDARY not in (previous.skeleton, part.skeleton))
+        return not is_unspaced(last.text[-1]) or (had_space and last.text[-1].isalpha())
+
+    def _keeps_spans(self, text: str, terms: Sequence[str]) -> bool:
+        """Tells whether the text has the line's spans, and no others than those of the prefix and the terms."""
+        spans_in = self._reader.habits.protected_spans
+        wanted = Counter(span.key for span in self._spans)
+        found = Counter(span.key for span in spans_in(text) if span.kind != "number" or span.key in wanted)
+        allowed = {span.key for given in (self._prefix, *terms) for span in spans_in(given)}
+        return wanted <= found and (found - wanted).keys() <= allowed
+
+    def _alignment(self, units: Sequence[Unit], text: str) -> list[tuple[int, int]]:
+        """Links the words of the line to those of its translation. A span may hold spaces, and so be several words."""
+        span_spaces = iter([span.text.count(" ") for span in self._spans])
+        spaces = (next(span_spaces) if character in SLOTS else character == " " for character in self._skeleton)
+        source_words = list(accumulate(spaces, initial=self.language_code.count(" ")))
+        links = set()
+        word = text.count(" ")
+        for unit in reversed(units):
+            word -= unit.text.count(" ")
+            links |= {(source_words[origin], word) for origin in unit.origins}
+            word -= unit.is_spaced
+        return sorted(links)
+
+
+def _copy_of(sentence: Sentence) -> list[Unit]:
+    return [Unit(sentence.source, False, [0])]

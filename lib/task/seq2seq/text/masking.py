@@ -1,0 +1,176 @@
+"""Writes what a model reads for one sentence: text in the case that it knows, and a form in the place of each span.
+
+A span's forms are tried in turn, for as long as the model loses them. A number, or a kind of span that the training
+pairs were full of, is first shown as it is, so that the model can adapt its separators and the words around it. Then
+comes a substitute. Last, the span is hidden, and the sentence is translated without it.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+
+from ....data.stand_ins import STAND_INS
+from ....data.text import tidy
+from ....data.voc import Voc
+from .casing import Truecaser, title_words, to_capitals, to_small
+from .characters import has_letters, without_invisible
+from .habits import MAX_SHORT_TITLE_WORDS, TextHabits
+from .marks import Mark, marks_of
+from .skeleton import OPENING, SLOT, SLOTS, WORD
+from .spans import ProtectedSpan
+
+# A model that has not learnt stand-ins gets these instead. They are what the most models copy, whatever the script.
+PLAIN_SUBSTITUTES = ("12", "23", "14", "25", "16", "27", "18", "29")
+_MAX_SHOWN_CHARS = 30
+
+
+class Reader:
+    """How one model wants its text: its habits, and what its source vocabulary tells."""
+
+    def __init__(self, habits: TextHabits, voc: Voc, typical_length: int) -> None:
+        self.habits = habits
+        self.voc = voc
+        self.typical_length = typical_length
+        self._truecaser = Truecaser(voc, habits.truecased.split())
+
+    def recase(self, text: str) -> tuple[str, bool]:
+        """Returns the text in the model's case, at the same length, and whether its translation is to be capitals."""
+        habits = self.habits
+        if habits.case == "upper":
+            return to_capitals(text), False
+        if habits.case == "mixed" and text[1:].islower():
+            return text, False
+        is_in_capitals = self._truecaser.is_in_capitals(text)
+        if habits.case == "lower":
+            return to_small(text), is_in_capitals
+        is_strange_title = title_words(text) > (MAX_SHORT_TITLE_WORDS if habits.short_titles else 0)
+        return self._truecaser.recase(text) if is_in_capitals or is_strange_title else text, is_in_capitals
+
+    def can_translate(self, skeleton: str) -> bool:
+        """Tells whether a skeleton holds anything for the model."""
+        if has_letters(skeleton):
+            return True
+        if self.habits.letterless:
+            return bool(skeleton.strip(f" \t{SLOTS}"))
+        return self.habits.rewrites_numbers and any(map(str.isdecimal, skeleton))
+
+
+class Sentence:
+    """A stretch of a line that is translated alone, or copied if it has nothing to translate."""
+
+    def __init__(self, skeleton: str, spans: Sequence[ProtectedSpan], reader: Reader) -> None:
+        self.skeleton = skeleton
+        self.spans = spans
+        self.habits = reader.habits
+        self.is_copied = not reader.can_translate(skeleton)
+        self._recased, self.is_in_capitals = reader.recase(skeleton)
+        self.marks = marks_of(skeleton, spans) if spans and not self.is_copied else []
+        self.prefix = ""
+        self.in_prefix: dict[Mark, ProtectedSpan] = {}  # The prefix has these marks already, as those spans of its own.
+        if self.marks:
+            self._choose_forms()
+
+    @cached_property
+    def source(self) -> str:
+        """The sentence as it was written, but for invisible characters."""
+        texts = (span.text for span in self.spans)
+        return SLOT.sub(lambda _: next(texts), self.skeleton.replace("\t", " "))
+
+    def set_prefix(self, prefix: str) -> None:
+        """Makes the translation start with `prefix`, and so with any of the sentence's spans that it holds."""
+        self.prefix = prefix
+        for span in self.habits.protected_spans(prefix):
+            if mark := next((x for x in self.marks if x not in self.in_prefix and x.span.key == span.key), None):
+                self.in_prefix[mark] = span
+
+    def shown(self) -> str:
+        """Returns the text that the model reads."""
+        if not self.marks:
+            return tidy(self._recased.replace("\t", " "))
+        return tidy("".join(character for character, _ in self._shown_characters()))
+
+    def shown_positions(self) -> list[int]:
+        """Returns for each character of `shown` its position in the skeleton."""
+        return [position for _, position in self._shown_characters()]
+
+    def shown_prefix(self) -> str:
+        """Returns the prefix as the model would have written it."""
+        prefix = self.prefix
+        for mark, span in reversed(self.in_prefix.items()):
+            prefix = prefix[: span.start] + mark.form + prefix[span.end :]
+        return tidy(prefix.capitalize() if self.is_in_capitals and prefix.isupper() else prefix)
+
+    def without_tags(self, shown: str) -> str:
+        """Returns text that the model reads without the forms of any pairs of tags."""
+        for mark in self.marks:
+            if mark.partner and mark.form:
+                shown = shown.replace(mark.form, "")
+        return shown
+
+    def try_other_forms(self, lost: Collection[Mark]) -> bool:
+        """Moves on to the next form of each of the `lost` marks, and tells whether any had one."""
+        movable = [mark for mark in lost if len(mark.forms) > 1]
+        for mark in movable:
+            del mark.forms[0]
+        return bool(movable)
+
+    def _shown_characters(self) -> Iterator[tuple[str, int]]:
+        """Yields the characters that the model reads, with single spaces, and each one's position in the skeleton."""
+        marks = {mark.position: mark for mark in self.marks}
+        space_before = None  # It is None where no space can stand: at the start, and after an opening tag.
+        for position, text in enumerate(self._recased):
+            mark = marks.get(position)
+            if mark:
+                text = mark.form or (" " if mark.parts_words else "")
+                if not text and mark.after in (".", ",", "!", "?"):
+                    space_before = space_before and False
+            if text.isspace():
+                space_before = None if space_before is None else True
+            elif text:
+                is_closing = mark and mark.partner and mark.role != OPENING
+                if space_before and not is_closing:
+                    yield " ", position
+                yield from ((character, position) for character in text)
+                space_before = None if mark and mark.role == OPENING else bool(is_closing and space_before)
+
+    def _choose_forms(self) -> None:
+        """Lists each mark's forms. There are only a few substitutes, and words need them more than tags do."""
+        candidates = STAND_INS if self.habits.stand_ins else PLAIN_SUBSTITUTES
+        text = SLOT.sub(" ", self.skeleton)
+        substitutes = [candidate for candidate in reversed(candidates) if candidate not in text]
+        for mark in self.marks:
+            if mark.role == WORD:
+                mark.forms = self._forms_of_word(mark, substitutes)
+        for opening in self.marks:
+            if opening.role == OPENING and opening.partner and self._encloses_some_words(opening, opening.partner):
+                pair = (opening, opening.partner)
+                if all(map(self._is_known, pair)):
+                    opening.forms, opening.partner.forms = ([mark.span.text] for mark in pair)
+                elif self.habits.stand_ins and len(substitutes) >= len(pair):
+                    opening.forms, opening.partner.forms = ([substitutes.pop()] for _ in pair)
+
+    def _forms_of_word(self, mark: Mark, substitutes: list[str]) -> list[str]:
+        if mark.character and (mark.before.isalpha() or mark.after.isalpha()):
+            return [mark.character]  # Anything else would break the word, as in caf&eacute;.
+        forms = []
+        if mark.character or self._is_known(mark):
+            forms.append(mark.character or without_invisible(mark.span.text).replace("\t", " "))
+        # Plain substitutes are digits, which would run into their neighbours.
+        is_crowded = not self.habits.stand_ins and (mark.before.isdecimal() or WORD in (mark.before, mark.after))
+        if substitutes and not is_crowded:
+            forms.append(substitutes.pop())
+        return forms if self.habits.stand_ins and forms else [*forms, ""]
+
+    def _is_known(self, mark: Mark) -> bool:
+        """Tells whether the model may be able to copy the span itself."""
+        span = mark.span
+        is_known_kind = span.kind == "number" or (span.kind in self.habits.copied and span.kind != "stand_in")
+        return is_known_kind and len(span.text) <= _MAX_SHOWN_CHARS and span.text != "#"
+
+    def _encloses_some_words(self, opening: Mark, closing: Mark) -> bool:
+        """Tells whether only the model can tell a pair's place, as it holds neither all words nor just other marks."""
+        inside = self.skeleton[opening.position + 1 : closing.position]
+        holds_one_pair = any(
+            x.position == opening.position + 1 and x.partner and x.partner.position == closing.position - 1
+            for x in self.marks
+        )
+        return has_letters(inside) and not holds_one_pair and not (opening.is_leading and closing.is_trailing)

@@ -1,0 +1,240 @@
+"""Turns a model's output for a sentence into its translation, which holds each of the sentence's spans once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import regex
+
+from .casing import to_capitals
+from .characters import SPACED_WORD, is_unspaced
+from .marks import Mark
+from .masking import PLAIN_SUBSTITUTES, Sentence
+from .placing import Unit, nearest_gap, place
+from .skeleton import CLOSING, OPENING, WORD
+from .spans import ProtectedSpan, find_spans
+
+SPAN_SYMBOLS = "<>%{}$&@#\\/"  # Spans are made with these.
+
+_UNIT = regex.compile(rf"&\w{{1,32}};|[{SPACED_WORD}]++|[^ ][\p{{M}}\u200c\u200d]*+", regex.V1)
+_ENDS_CLAUSE = frozenset(".,;:!?)]")
+
+
+class Output(NamedTuple):
+    """What a model wrote for a sentence, after any prefix."""
+
+    text: str
+    # This returns for each character of the text the one of the model's input that it attended to.
+    attention: Callable[[], Sequence[int]]
+    terms: Sequence[str] = ()  # These are a glossary's, and must stay as they are written.
+
+
+class Draft:
+    """A model's output as units, with the marks whose forms it holds in their place, and without invented spans."""
+
+    def __init__(self, sentence: Sentence, output: Output, banned: str = "") -> None:
+        """The `banned` symbols are left out of the model's text, so that they cannot spoil the spans around them."""
+        self.sentence = sentence
+        self._text = output.text
+        self._banned = banned
+        self._in_terms = _covered_by(output.terms, output.text)
+        positions = sentence.shown_positions() or [0]
+        self._origins = [positions[min(index, len(positions) - 1)] for index in output.attention()]
+        self.units: list[Unit] = []
+        self._gaps = dict.fromkeys(sentence.in_prefix, 0)  # The model put these marks before those units.
+        self._is_space_due = False
+        self.lost: list[Mark] = [mark for mark in sentence.marks if mark.form and mark not in sentence.in_prefix]
+        position = 0
+        for span in self._forms_and_spans():
+            self._add_text(position, span.start)
+            self._add_span(span)
+            position = span.end
+        self._add_text(position, len(self._text))
+
+    def finished(self, is_padded: bool = False) -> list[Unit]:
+        """Returns the units with all the sentence's marks among them. `is_padded` puts spaces around every mark."""
+        units = list(self.units)
+        gaps = dict(self._gaps)
+        marks = self.sentence.marks
+        for mark in marks:
+            if mark.role == WORD and mark not in gaps:
+                gap = nearest_gap(mark, units)
+                _insert_word(units, gap, mark)
+                gaps = {other: index + (index > gap) for other, index in gaps.items()}
+        placed = place([mark for mark in marks if mark.role != WORD], units, gaps)
+        units = _merged(units, [(gap, mark) for gap, mark in placed if mark not in self.sentence.in_prefix])
+        return _kept_apart(_in_required_order(units), is_padded)
+
+    def _forms_and_spans(self) -> list[ProtectedSpan]:
+        """Finds the spans in the output, and between them the forms that are no spans."""
+        text = self._text
+        spans = self.sentence.habits.protected_spans(text)
+        forms = [mark.form for mark in self.sentence.marks if mark.character or mark.form in PLAIN_SUBSTITUTES]
+        if not any(forms):
+            return spans
+        choices = (rf"(?<!\d){form}(?!\d)" if form.isdecimal() else regex.escape(form) for form in forms if form)
+        pattern = regex.compile("|".join(choices))
+        starts = [0, *(span.end for span in spans)]
+        ends = [*(span.start for span in spans), len(text)]
+        matches = [match for start, end in zip(starts, ends) for match in pattern.finditer(text, start, end)]
+        return sorted([*spans, *(ProtectedSpan(*match.span(), "entity", match[0]) for match in matches)])
+
+    def _add_span(self, span: ProtectedSpan) -> None:
+        """Takes a span of the output for the mark whose form it is. Any other is dropped, unless it is plain text."""
+        self._is_space_due |= self._text[span.start - 1 : span.start] == " "
+        mark = next((mark for mark in self.lost if _is_form_of(mark, span)), None)
+        if not mark:
+            if self._is_plain_text(span):
+                self._add_unit(span.text, self._origins[span.start : span.end])
+            elif self._text[span.end : span.end + 1] in _ENDS_CLAUSE:
+                self._is_space_due = False
+            return
+        self.lost.remove(mark)
+        self._gaps[mark] = len(self.units)
+        if mark.role == WORD:
+            # The separators of a number are the model's.
+            self._add_unit(span.text if span.kind == "number" else mark.span.text, [mark.position], mark)
+
+    def _is_plain_text(self, span: ProtectedSpan) -> bool:
+        """A number that the source lacks may translate one in words, and the character of an entity may recur."""
+        if span.kind == "number":
+            return all(own.key != span.key for own in self.sentence.spans) or span.start in self._in_terms
+        return span.start in self._in_terms or (len(span.text) == 1 and not find_spans(span.text))
+
+    def _add_text(self, start: int, end: int) -> None:
+        for match in _UNIT.finditer(self._text, start, end):
+            self._is_space_due |= self._text[match.start() - 1 : match.start()] == " "
+            origins = self._origins[match.start() : match.end()]
+            if match.start() in self._in_terms:
+                self._add_unit(match[0], origins)
+            elif match[0][0] not in self._banned or match[0].endswith(";"):
+                self._add_unit(to_capitals(match[0]) if self.sentence.is_in_capitals else match[0], origins)
+
+    def _add_unit(self, text: str, origins: Sequence[int], mark: Mark | None = None) -> None:
+        self.units.append(Unit(text, self._is_space_due, origins, mark))
+        self._is_space_due = False
+
+
+def _covered_by(terms: Sequence[str], text: str) -> set[int]:
+    """Returns the positions in the text that lie within one of the terms."""
+    matches = (match for term in terms for match in regex.finditer(regex.escape(term), text))
+    return {position for match in matches for position in range(*match.span())}
+
+
+def _is_form_of(mark: Mark, span: ProtectedSpan) -> bool:
+    if span.kind == "number":
+        return mark.span.kind == "number" and span.key == mark.span.key
+    return span.text == mark.form
+
+
+def _insert_word(units: list[Unit], gap: int, mark: Mark) -> None:
+    """Inserts a mark that the model lost or never saw, with spaces where the translation's script has them."""
+    has_spaces = not any(is_unspaced(unit.text) for unit in units[max(0, gap - 1) : gap + 1])
+    units.insert(gap, Unit(mark.span.text, has_spaces, [mark.position], mark))
+    if gap + 1 < len(units) and has_spaces and units[gap + 1].text not in _ENDS_CLAUSE:
+        units[gap + 1] = replace(units[gap + 1], is_spaced=True)
+
+
+def _merged(units: Sequence[Unit], placed: Sequence[tuple[int, Mark]]) -> list[Unit]:
+    """Returns the units with the `placed` marks in their gaps."""
+    by_gap: dict[int, list[Mark]] = {}
+    for gap, mark in placed:
+        by_gap.setdefault(gap, []).append(mark)
+    merged = []
+    for gap, unit in enumerate([*units, None]):
+        marks = by_gap.get(gap, [])
+        spaces = _spaces_around(marks, unit) if marks else [bool(unit and unit.is_spaced)]
+        merged += [Unit(mark.span.text, space, [mark.position], mark) for mark, space in zip(marks, spaces)]
+        if unit:
+            merged.append(replace(unit, is_spaced=spaces[-1]) if marks else unit)
+    return merged
+
+
+def _spaces_around(marks: Sequence[Mark], following: Unit | None) -> list[bool]:
+    """Tells whether a space comes before each of the marks in one gap, and before the unit that follows them.
+
+    A point and the inside of a pair keep the source's spaces. The gap's own goes outside the pairs.
+    """
+    spaces = [False] * (len(marks) + 1)
+    for index, mark in enumerate(marks):
+        spaces[index] |= mark.role != OPENING and mark.before.isspace()
+        spaces[index + 1] |= mark.role != CLOSING and mark.after.isspace()
+    if not following:
+        return spaces
+    if not following.is_spaced and following.text in _ENDS_CLAUSE:
+        spaces[-1] = False
+    is_outside_pairs = [
+        (index == 0 or marks[index - 1].role != OPENING) and (index == len(marks) or marks[index].role != CLOSING)
+        for index in range(len(spaces))
+    ]
+    is_parted = any(map(all, zip(spaces, is_outside_pairs))) or any(mark.parts_words for mark in marks)
+    if following.is_spaced and not is_parted:
+        spaces[is_outside_pairs.index(True) if any(is_outside_pairs) else -1] = True
+    return spaces
+
+
+def _in_required_order(units: list[Unit]) -> list[Unit]:
+    """Puts those marks back into the source's order whose order matters.
+
+    They are placeholders without a number or a name. If a tag holds one, or has its partner in another sentence, all
+    tags keep their order too, so that they stay well nested.
+    """
+    marks = [unit.mark for unit in units if unit.mark]
+    tags = [mark for mark in marks if mark.span.kind == "tag"]
+    ordered = {mark for mark in marks if mark.span.takes_next_argument}
+    if any(tag in ordered or tag.is_half_of_a_pair for tag in tags):
+        ordered.update(tags)
+    in_order = iter(sorted(ordered, key=lambda mark: mark.position))
+    for index, unit in enumerate(units):
+        if unit.mark in ordered:
+            mark = next(in_order)
+            units[index] = Unit(mark.span.text, unit.is_spaced, [mark.position], mark)
+    return units
+
+
+def _kept_apart(units: list[Unit], is_padded: bool) -> list[Unit]:
+    """Parts each mark from a neighbour that would run into it."""
+    parted = units[:1]
+    for index, (left, right) in enumerate(pairwise(units), 1):
+        if (left.mark or right.mark) and left.text[-1].isdecimal() and _would_group(right):
+            parted.append(Unit(",", False, left.origins))
+            right = replace(right, is_spaced=True)
+        elif not right.is_spaced and _need_a_space(left, right, units[index + 1 : index + 2], is_padded):
+            right = replace(right, is_spaced=True)
+        parted.append(right)
+    return parted
+
+
+def _would_group(unit: Unit) -> bool:
+    """Tells whether a unit starts with three digits, which even after a space would belong to a number before it."""
+    return bool(regex.match(r"\d{3}(?!\d)", unit.text))
+
+
+def _need_a_space(left: Unit, right: Unit, following: Sequence[Unit], is_padded: bool) -> bool:
+    if is_padded:
+        return bool(left.mark or right.mark) or left.text in (".", ":")
+    if left.mark and left.mark.span.kind == "address" and not (right.mark and right.mark.role != WORD):
+        ends_clause = (
+            not right.is_word
+            and right.text not in "-/_"
+            and all(unit.is_spaced or not unit.is_word for unit in following)
+        )
+        return not (ends_clause or is_unspaced(right.text))
+    return _runs_into(left, right, "after") or _runs_into(right, left, "before")
+
+
+def _runs_into(unit: Unit, neighbour: Unit, side: str) -> bool:
+    """Tells whether a mark that stood free on this side in the source now touches a word."""
+    mark = unit.mark
+    if (
+        not mark
+        or mark.role != WORD
+        or mark.character
+        or (mark.span.kind == "number" and not neighbour.text.isdecimal())
+    ):
+        return False
+    if neighbour.mark:
+        return neighbour.mark.role == WORD and not neighbour.mark.character and getattr(mark, side) != WORD
+    was_glued = getattr(mark, side).isalnum() and not is_unspaced(getattr(mark, side))
+    return neighbour.is_word and not is_unspaced(neighbour.text) and not was_glued
