@@ -25,7 +25,7 @@ class RawLine:
         """Tells whether the model has lost a span that can be shown in another form, and if so moves on to that."""
         if all(len(mark.forms) <= 1 for mark in sentence.marks):
             return False
-        return sentence.try_other_forms(Draft(sentence, self._output(sentence, 0)).lost)
+        return sentence.try_other_forms(Draft(sentence, self._output(sentence, 0)).spoilt_marks())
 
     def best_text(self) -> str:
         """Returns the best translation."""

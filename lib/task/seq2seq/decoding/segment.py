@@ -111,9 +111,8 @@ class Segment:
             for end, focus in zip(target_ends, chain(hypothesis.focus, repeat(0))):
                 attended += [piece_start + max(0, source_ends[focus] - 1)] * (start + end - len(attended))
             cut = self.cuts[piece + 1]
-            piece_start += source_ends[-1] + (
-                cut < len(self.ids) and voc.is_word_boundary(*self.ids[cut - 1 : cut + 1])
-            )
+            is_at_space = cut < len(self.ids) and voc.is_word_boundary(self.ids[cut - 1], self.ids[cut])
+            piece_start += source_ends[-1] + is_at_space
             attended.append(piece_start)  # This is for the space between two pieces.
         return attended
 

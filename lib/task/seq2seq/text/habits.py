@@ -101,10 +101,10 @@ def _is_habit(count: int, total: int, share: float = _OFTEN) -> bool:
 def _case_of(texts: Iterable[str]) -> Case:
     """Returns the one case that nearly all the texts with cased letters are in, or else mixed."""
     cased = [text for text in texts if text.lower() != text.upper()]
-    for case, is_in_case in (("lower", str.islower), ("upper", str.isupper)):
-        if sum(map(is_in_case, cased)) > (1 - _SOMETIMES) * len(cased):
-            return case  # type: ignore[return-value]
-    return "mixed"
+    nearly_all = (1 - _SOMETIMES) * len(cased)
+    if sum(map(str.islower, cased)) > nearly_all:
+        return "lower"
+    return "upper" if sum(map(str.isupper, cased)) > nearly_all else "mixed"
 
 
 def _ordinary_spans(spans: Sequence[tuple[list[ProtectedSpan], list[ProtectedSpan]]]) -> list[str]:

@@ -11,7 +11,7 @@ from .masking import Reader, Sentence
 from .placing import Unit
 from .restoring import SPAN_SYMBOLS, Draft, Output
 from .sentences import sentence_ends, split_sentences
-from .skeleton import BOUNDARY, SLOT, SLOTS, skeleton_of
+from .skeleton import BOUNDARY, SLOT, SLOTS, filled, skeleton_of
 from .spans import may_hold_spans
 
 MAX_SPANS = 64  # A sentence with more is translated in parts, so that placing its spans takes bounded time.
@@ -37,8 +37,7 @@ class Line:
         self.text = text[len(self.language_code) :]
         self._prefix = prefix
         self._reader = reader
-        self._spans = reader.habits.protected_spans(self.text)
-        self._skeleton = skeleton_of(self.text, self._spans)
+        self._skeleton, self._spans = skeleton_of(self.text, reader.habits.protected_spans)
         self._starts: list[int] = []  # Each part starts here in the skeleton.
         self._parts = list(self._split())
         self.sentences = [part for part in self._parts if not part.is_copied]
@@ -135,17 +134,23 @@ class Line:
         units: list[Unit] = []
         for index, (start, part) in enumerate(zip(self._starts, self._parts)):
             own = [] if part.is_copied else Draft(part, next(remaining), banned).finished(is_careful)
+            if self._is_in_choice(index):
+                own = _without_added_stop(own, part.skeleton)
             if part.prefix:
                 own.insert(0, Unit(part.prefix, False, [0]))
-            own = own or _copy_of(part)
+            own = own or [Unit(filled(part.skeleton, iter(part.spans)), False, [0])]
             own[0] = Unit(own[0].text, index > 0 and self._needs_space(index, units[-1], is_careful), own[0].origins)
             units += [Unit(unit.text, unit.is_spaced, [start + x for x in unit.origins]) for unit in own]
         return units
 
-    def _stray_syntax(self) -> str:
+    def _is_in_choice(self, index: int) -> bool:
+        """Tells whether the syntax of a plural or select message follows that part."""
+        return any(part.skeleton == BOUNDARY for part in self._parts[index + 1 : index + 2])
+
+    def _stray_syntax(self) -> set[str]:
         """Returns the symbols of the line's kinds of span that its text does not have."""
-        symbols = "".join({_SYNTAX.get(span.kind, "") for span in self._spans})
-        return "".join(symbol for symbol in symbols if symbol not in self._skeleton)
+        symbols = {symbol for span in self._spans for symbol in _SYNTAX.get(span.kind, "")}
+        return {symbol for symbol in symbols if symbol not in self._skeleton}
 
     def _needs_space(self, index: int, last: Unit, is_careful: bool) -> bool:
         """Tells whether a space comes before a part. That is as in the source, unless only one script has spaces."""
@@ -177,5 +182,6 @@ class Line:
         return sorted(links)
 
 
-def _copy_of(sentence: Sentence) -> list[Unit]:
-    return [Unit(sentence.source, False, [0])]
+def _without_added_stop(units: list[Unit], source: str) -> list[Unit]:
+    """Removes the final stop that a model gives to what is only a part of a sentence."""
+    return units[:-1] if units and units[-1].text in (".", "。") and source[-1] not in ".。!?…" else units

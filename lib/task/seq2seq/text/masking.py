@@ -6,7 +6,6 @@ comes a substitute. Last, the span is hidden, and the sentence is translated wit
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
 
 from ....data.stand_ins import STAND_INS
 from ....data.text import tidy
@@ -15,12 +14,13 @@ from .casing import Truecaser, title_words, to_capitals, to_small
 from .characters import has_letters, without_invisible
 from .habits import MAX_SHORT_TITLE_WORDS, TextHabits
 from .marks import Mark, marks_of
-from .skeleton import OPENING, SLOT, SLOTS, WORD
+from .skeleton import CLOSING, OPENING, SLOT, SLOTS, WORD
 from .spans import ProtectedSpan
 
-# A model that has not learnt stand-ins gets these instead. They are what the most models copy, whatever the script.
+# A model that has not learnt stand-ins gets these instead. Short numbers are what most models copy best.
 PLAIN_SUBSTITUTES = ("12", "23", "14", "25", "16", "27", "18", "29")
 _MAX_SHOWN_CHARS = 30
+_STOPS = frozenset(".,!?")
 
 
 class Reader:
@@ -69,12 +69,6 @@ class Sentence:
         if self.marks:
             self._choose_forms()
 
-    @cached_property
-    def source(self) -> str:
-        """The sentence as it was written, but for invisible characters."""
-        texts = (span.text for span in self.spans)
-        return SLOT.sub(lambda _: next(texts), self.skeleton.replace("\t", " "))
-
     def set_prefix(self, prefix: str) -> None:
         """Makes the translation start with `prefix`, and so with any of the sentence's spans that it holds."""
         self.prefix = prefix
@@ -106,31 +100,35 @@ class Sentence:
                 shown = shown.replace(mark.form, "")
         return shown
 
-    def try_other_forms(self, lost: Collection[Mark]) -> bool:
-        """Moves on to the next form of each of the `lost` marks, and tells whether any had one."""
-        movable = [mark for mark in lost if len(mark.forms) > 1]
+    def try_other_forms(self, spoilt: Collection[Mark]) -> bool:
+        """Moves on to the next form of each of the `spoilt` marks, and tells whether any had one."""
+        movable = [mark for mark in spoilt if len(mark.forms) > 1]
         for mark in movable:
             del mark.forms[0]
         return bool(movable)
 
     def _shown_characters(self) -> Iterator[tuple[str, int]]:
-        """Yields the characters that the model reads, with single spaces, and each one's position in the skeleton."""
+        """Yields the characters that the model reads, with single spaces, and each one's position in the skeleton.
+
+        The forms of a pair of tags touch the words inside, as they did in training.
+        """
         marks = {mark.position: mark for mark in self.marks}
-        space_before = None  # It is None where no space can stand: at the start, and after an opening tag.
-        for position, text in enumerate(self._recased):
+        takes_space = False
+        is_space_due = False
+        for position, character in enumerate(self._recased):
             mark = marks.get(position)
-            if mark:
-                text = mark.form or (" " if mark.parts_words else "")
-                if not text and mark.after in (".", ",", "!", "?"):
-                    space_before = space_before and False
+            role = mark.role if mark else ""
+            text = mark.form or (" " if mark.parts_words else "") if mark else character
             if text.isspace():
-                space_before = None if space_before is None else True
+                is_space_due = takes_space
             elif text:
-                is_closing = mark and mark.partner and mark.role != OPENING
-                if space_before and not is_closing:
+                if is_space_due and role != CLOSING:
                     yield " ", position
-                yield from ((character, position) for character in text)
-                space_before = None if mark and mark.role == OPENING else bool(is_closing and space_before)
+                    is_space_due = False
+                yield from ((shown, position) for shown in text)
+                takes_space = role != OPENING
+            elif mark and mark.after in _STOPS and not mark.partner:
+                is_space_due = False
 
     def _choose_forms(self) -> None:
         """Lists each mark's forms. There are only a few substitutes, and words need them more than tags do."""
@@ -168,9 +166,8 @@ class Sentence:
 
     def _encloses_some_words(self, opening: Mark, closing: Mark) -> bool:
         """Tells whether only the model can tell a pair's place, as it holds neither all words nor just other marks."""
-        inside = self.skeleton[opening.position + 1 : closing.position]
-        holds_one_pair = any(
-            x.position == opening.position + 1 and x.partner and x.partner.position == closing.position - 1
-            for x in self.marks
-        )
-        return has_letters(inside) and not holds_one_pair and not (opening.is_leading and closing.is_trailing)
+        if opening.is_leading and closing.is_trailing:
+            return False
+        pairs = {(mark.position, mark.partner.position) for mark in self.marks if mark.partner}
+        holds_one_pair = (opening.position + 1, closing.position - 1) in pairs
+        return not holds_one_pair and has_letters(self.skeleton[opening.position : closing.position])

@@ -8,9 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
+from .characters import is_unspaced
 from .marks import Mark
 from .skeleton import CLOSING, OPENING
 
+BEFORE_ALL = -1  # This is the gap of a tag that a forced prefix has opened.
+_FAR = 1000  # A distance in characters counts this much less than a vote, so that it only breaks ties.
 _PUNCTUATION_WEIGHT = 0.1  # Punctuation often attends to a word nearby, so it has little say.
 
 
@@ -52,9 +55,9 @@ def nearest_gap(mark: Mark, units: Sequence[Unit]) -> int:
         return len(units)
     agreement = list(accumulate((unit.vote(-1, mark.position) for unit in units), initial=0.0))
     last_word = max((index for index, unit in enumerate(units) if unit.is_word), default=-1)
-    # It stays within the final stop, and out of words that the model wrote with a hyphen or an apostrophe.
-    gaps = [gap for gap in range(last_word + 1) if units[gap].is_spaced or not units[gap].text.isascii() or not gap]
-    return max([*gaps, last_word + 1], key=agreement.__getitem__)
+    # It stays before the final stop, and out of words that have a hyphen or an apostrophe.
+    gaps = [gap for gap in range(1, last_word + 1) if units[gap].is_spaced or is_unspaced(units[gap].text)]
+    return max([0, *gaps, last_word + 1], key=agreement.__getitem__)
 
 
 def place(marks: Sequence[Mark], units: Sequence[Unit], given: Mapping[Mark, int]) -> list[tuple[int, Mark]]:
@@ -97,7 +100,8 @@ def _place_siblings(
             free[index : index + 1] = [(free[index][0], node.start), (node.end, free[index][1])]
     # An empty pair may have been placed where a later one then went.
     for node in nodes:
-        node.start, node.end = (node.start, node.end) if node.start < node.end else (_into(free, node.start),) * 2
+        if node.start == node.end:
+            node.start = node.end = _into(free, node.start)
         _place_siblings(node.children, node.start, node.end, units, given)
 
 
@@ -112,9 +116,9 @@ def _range_of(
     """Returns the first and the last gap of a mark or of the pair that it opens, within one of the `free` ranges."""
     closing = mark.partner
     if closing and mark in given and closing in given:
-        start = given[mark]
+        start = max(0, given[mark])
         end = given[closing]
-        if any(first <= start < end <= last for first, last in free):
+        if given[mark] < end and any(first <= start and end <= last for first, last in free):
             return start, end
     if closing and mark.is_leading and closing.is_trailing:
         return max(free, key=lambda gaps: gaps[1] - gaps[0])
@@ -154,4 +158,4 @@ def _vote_for_pair(unit: Unit, opening: Mark, closing: Mark) -> float:
     distance = min(max(opening.position - origin, origin - closing.position, 0) for origin in unit.origins)
     if not unit.is_word:
         return -_PUNCTUATION_WEIGHT if distance else _PUNCTUATION_WEIGHT
-    return unit.vote(opening.position, closing.position) - distance / 1000
+    return unit.vote(opening.position, closing.position) - distance / _FAR

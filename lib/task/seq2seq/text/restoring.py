@@ -1,6 +1,6 @@
 """Turns a model's output for a sentence into its translation, which holds each of the sentence's spans once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -11,14 +11,16 @@ from .casing import to_capitals
 from .characters import SPACED_WORD, is_unspaced
 from .marks import Mark
 from .masking import PLAIN_SUBSTITUTES, Sentence
-from .placing import Unit, nearest_gap, place
+from .placing import BEFORE_ALL, Unit, nearest_gap, place
 from .skeleton import CLOSING, OPENING, WORD
 from .spans import ProtectedSpan, find_spans
 
-SPAN_SYMBOLS = "<>%{}$&@#\\/"  # Spans are made with these.
+SPAN_SYMBOLS = frozenset("<>%{}$&@#\\/")  # Spans are made with these.
 
 _UNIT = regex.compile(rf"&\w{{1,32}};|[{SPACED_WORD}]++|[^ ][\p{{M}}\u200c\u200d]*+", regex.V1)
 _ENDS_CLAUSE = frozenset(".,;:!?)]")
+_QUOTES = frozenset("\"'“”‘’«»")
+_DIGIT_GROUP = regex.compile(r"\d{3}(?!\d)")
 
 
 class Output(NamedTuple):
@@ -33,7 +35,7 @@ class Output(NamedTuple):
 class Draft:
     """A model's output as units, with the marks whose forms it holds in their place, and without invented spans."""
 
-    def __init__(self, sentence: Sentence, output: Output, banned: str = "") -> None:
+    def __init__(self, sentence: Sentence, output: Output, banned: Collection[str] = ()) -> None:
         """The `banned` symbols are left out of the model's text, so that they cannot spoil the spans around them."""
         self.sentence = sentence
         self._text = output.text
@@ -42,9 +44,9 @@ class Draft:
         positions = sentence.shown_positions() or [0]
         self._origins = [positions[min(index, len(positions) - 1)] for index in output.attention()]
         self.units: list[Unit] = []
-        self._gaps = dict.fromkeys(sentence.in_prefix, 0)  # The model put these marks before those units.
+        self._gaps: dict[Mark, int] = {}  # The model put these marks before those units.
         self._is_space_due = False
-        self.lost: list[Mark] = [mark for mark in sentence.marks if mark.form and mark not in sentence.in_prefix]
+        self._lost = [mark for mark in sentence.marks if mark.form and mark not in sentence.in_prefix]
         position = 0
         for span in self._forms_and_spans():
             self._add_text(position, span.start)
@@ -52,18 +54,32 @@ class Draft:
             position = span.end
         self._add_text(position, len(self._text))
 
+    def spoilt_marks(self) -> list[Mark]:
+        """Returns the marks whose forms the model has lost, or beside which it has written digits of its own."""
+        spoilt = list(self._lost)
+        for left, right in pairwise(self.units):
+            for unit, other in ((left, right), (right, left)):
+                if unit.mark and not other.mark and other.text.isdecimal() and other.text not in self.sentence.skeleton:
+                    spoilt.append(unit.mark)
+        return list(dict.fromkeys(spoilt))
+
     def finished(self, is_padded: bool = False) -> list[Unit]:
         """Returns the units with all the sentence's marks among them. `is_padded` puts spaces around every mark."""
+        marks = self.sentence.marks
+        in_prefix = self.sentence.in_prefix
         units = list(self.units)
         gaps = dict(self._gaps)
-        marks = self.sentence.marks
         for mark in marks:
-            if mark.role == WORD and mark not in gaps:
+            if mark.role == WORD and mark not in gaps and mark not in in_prefix:
                 gap = nearest_gap(mark, units)
                 _insert_word(units, gap, mark)
                 gaps = {other: index + (index > gap) for other, index in gaps.items()}
+        for mark in in_prefix:
+            gaps[mark] = BEFORE_ALL if mark.role == OPENING else 0
+            if mark.partner and mark.partner not in gaps:
+                gaps[mark.partner] = nearest_gap(mark.partner, units)
         placed = place([mark for mark in marks if mark.role != WORD], units, gaps)
-        units = _merged(units, [(gap, mark) for gap, mark in placed if mark not in self.sentence.in_prefix])
+        units = _merged(units, [(gap, mark) for gap, mark in placed if mark not in in_prefix])
         return _kept_apart(_in_required_order(units), is_padded)
 
     def _forms_and_spans(self) -> list[ProtectedSpan]:
@@ -83,14 +99,14 @@ class Draft:
     def _add_span(self, span: ProtectedSpan) -> None:
         """Takes a span of the output for the mark whose form it is. Any other is dropped, unless it is plain text."""
         self._is_space_due |= self._text[span.start - 1 : span.start] == " "
-        mark = next((mark for mark in self.lost if _is_form_of(mark, span)), None)
+        mark = next((mark for mark in self._lost if _is_form_of(mark, span)), None)
         if not mark:
             if self._is_plain_text(span):
                 self._add_unit(span.text, self._origins[span.start : span.end])
             elif self._text[span.end : span.end + 1] in _ENDS_CLAUSE:
                 self._is_space_due = False
             return
-        self.lost.remove(mark)
+        self._lost.remove(mark)
         self._gaps[mark] = len(self.units)
         if mark.role == WORD:
             # The separators of a number are the model's.
@@ -108,7 +124,7 @@ class Draft:
             origins = self._origins[match.start() : match.end()]
             if match.start() in self._in_terms:
                 self._add_unit(match[0], origins)
-            elif match[0][0] not in self._banned or match[0].endswith(";"):
+            elif match[0] not in self._banned:
                 self._add_unit(to_capitals(match[0]) if self.sentence.is_in_capitals else match[0], origins)
 
     def _add_unit(self, text: str, origins: Sequence[int], mark: Mark | None = None) -> None:
@@ -197,44 +213,42 @@ def _kept_apart(units: list[Unit], is_padded: bool) -> list[Unit]:
     """Parts each mark from a neighbour that would run into it."""
     parted = units[:1]
     for index, (left, right) in enumerate(pairwise(units), 1):
-        if (left.mark or right.mark) and left.text[-1].isdecimal() and _would_group(right):
+        # Even after a space, three digits would be read as a part of the number before them.
+        if (left.mark or right.mark) and left.text[-1].isdecimal() and _DIGIT_GROUP.match(right.text):
             parted.append(Unit(",", False, left.origins))
-            right = replace(right, is_spaced=True)
-        elif not right.is_spaced and _need_a_space(left, right, units[index + 1 : index + 2], is_padded):
-            right = replace(right, is_spaced=True)
-        parted.append(right)
+            is_spaced = True
+        elif is_padded:
+            is_spaced = bool(left.mark or right.mark) or left.text in (".", ":")
+        else:
+            is_spaced = _extends_address(left, right, units[index + 1 : index + 2]) or _run_together(left, right)
+        parted.append(replace(right, is_spaced=True) if is_spaced else right)
     return parted
 
 
-def _would_group(unit: Unit) -> bool:
-    """Tells whether a unit starts with three digits, which even after a space would belong to a number before it."""
-    return bool(regex.match(r"\d{3}(?!\d)", unit.text))
-
-
-def _need_a_space(left: Unit, right: Unit, following: Sequence[Unit], is_padded: bool) -> bool:
-    if is_padded:
-        return bool(left.mark or right.mark) or left.text in (".", ":")
-    if left.mark and left.mark.span.kind == "address" and not (right.mark and right.mark.role != WORD):
-        ends_clause = (
-            not right.is_word
-            and right.text not in "-/_"
-            and all(unit.is_spaced or not unit.is_word for unit in following)
-        )
-        return not (ends_clause or is_unspaced(right.text))
-    return _runs_into(left, right, "after") or _runs_into(right, left, "before")
-
-
-def _runs_into(unit: Unit, neighbour: Unit, side: str) -> bool:
-    """Tells whether a mark that stood free on this side in the source now touches a word."""
-    mark = unit.mark
-    if (
-        not mark
-        or mark.role != WORD
-        or mark.character
-        or (mark.span.kind == "number" and not neighbour.text.isdecimal())
-    ):
+def _extends_address(left: Unit, right: Unit, following: Sequence[Unit]) -> bool:
+    """Tells whether an address on the left would take in the right unit, if that touched it."""
+    if not left.mark or left.mark.span.kind != "address" or (right.mark and right.mark.role != WORD):
         return False
+    if is_unspaced(right.text) or right.text in _QUOTES:
+        return False
+    return right.text not in _ENDS_CLAUSE or any(unit.is_word and not unit.is_spaced for unit in following)
+
+
+def _run_together(left: Unit, right: Unit) -> bool:
+    """Tells whether two units need a space, as one is a span that stood free of words on that side in the source."""
+    if _is_own_word(left) and left.mark:
+        return _would_touch(left.mark, left.mark.after, right)
+    return bool(_is_own_word(right) and right.mark and _would_touch(right.mark, right.mark.before, left))
+
+
+def _is_own_word(unit: Unit) -> bool:
+    return bool(unit.mark and unit.mark.role == WORD and not unit.mark.character)
+
+
+def _would_touch(mark: Mark, source_neighbour: str, neighbour: Unit) -> bool:
     if neighbour.mark:
-        return neighbour.mark.role == WORD and not neighbour.mark.character and getattr(mark, side) != WORD
-    was_glued = getattr(mark, side).isalnum() and not is_unspaced(getattr(mark, side))
-    return neighbour.is_word and not is_unspaced(neighbour.text) and not was_glued
+        return _is_own_word(neighbour) and source_neighbour != WORD
+    if mark.span.kind == "number":
+        return neighbour.text[0].isdecimal() or neighbour.text[-1].isdecimal()  # Letters may be an ending: 1920er.
+    was_touching = source_neighbour.isalnum() and not is_unspaced(source_neighbour)
+    return neighbour.is_word and not is_unspaced(neighbour.text) and not was_touching

@@ -12,7 +12,7 @@ import regex
 import sentencex
 
 from .characters import is_unspaced
-from .skeleton import BOUNDARY, CLOSING, OPENING, POINT, SLOT, WORD, skeleton_of
+from .skeleton import BOUNDARY, CLOSING, OPENING, POINT, WORD, filled, skeleton_of
 from .spans import find_spans
 
 DEFAULT_LANGUAGE = "en"
@@ -41,12 +41,10 @@ def split_sentences(text: str, language: str = "") -> list[str]:
 
     The `language` is a code such as de or pt-BR. It chooses the abbreviations, which are English ones by default.
     """
-    spans = find_spans(text)
-    skeleton = skeleton_of(text, spans)
-    span_texts = (span.text for span in spans)
-    bounds = pairwise([0, *sentence_ends(skeleton, language)])
-    sentences = (skeleton[start:end].replace("\t", " ").strip() for start, end in bounds)
-    return [SLOT.sub(lambda _: next(span_texts), sentence) for sentence in sentences if sentence]
+    skeleton, spans = skeleton_of(text, find_spans)
+    remaining = iter(spans)
+    sentences = (skeleton[start:end].strip() for start, end in pairwise([0, *sentence_ends(skeleton, language)]))
+    return [filled(sentence, remaining) for sentence in sentences if sentence]
 
 
 def sentence_ends(skeleton: str, language: str = "") -> list[int]:

@@ -39,11 +39,13 @@ _ENDINGS = (
     "com|org|net|edu|gov|info|biz|io|dev|app|ai|co|tv|eu|uk|de|fr|ch|nl|pl|cz|ru|ua|jp|cn|kr|vn|br|ca|au|nz|za|mx|dk|fi"
     "|pdf|txt|html?|xml|json|ya?ml|csv|docx?|xlsx?|pptx?|png|jpe?g|gif|svg|zip|exe|py|js"
 )
+_PORT = r"(?::\d{2,5})?"
 _ADDRESSES = (
     rf"(?:[A-Za-z][A-Za-z\d+]{{1,20}}://|(?i:www\.|mailto:|tel:(?=[+\d])|urn:|doi:(?=\d))){_URL_REST}",
     rf"{_WORD}[[{SPACED_WORD}].+'-]{{0,63}}+@{_LABELS}{_WORD}{{2,63}}+",
-    rf"\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?!\.?\d)(?::\d{{1,5}})?(?:(?=/){_URL_REST})?",
-    rf"{_LABELS}(?:[a-z]{{2,12}}(?::\d{{1,5}})?(?=/\w){_URL_REST}|(?:{_ENDINGS})(?!{_WORD})(?::\d{{2,5}})?/?)",
+    rf"\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?!\.?\d){_PORT}(?:(?=/){_URL_REST})?",
+    rf"{_LABELS}(?:[a-z]{{2,12}}|{_ENDINGS.upper()}){_PORT}(?=/\w){_URL_REST}",
+    rf"{_LABELS}(?:{_ENDINGS}|{_ENDINGS.upper()})(?!{_WORD}){_PORT}/?",
     rf"(?:[A-Z]:\\|(?<![/<>])(?:~|\.\.?)?/[\w.-]{{1,63}}+/(?=\w)){_URL_REST}",
     rf"[@#](?=\p{{L}}){_WORD}{{2,}}+(?:@{_LABELS}{_WORD}{{2,63}}+)?",
 )
