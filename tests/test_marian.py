@@ -107,7 +107,7 @@ def test_greedy_output_equals_that_of_transformers(fixture, request):
     is_clear = (top_two[..., 0] - top_two[..., 1]).min(0) > 1e-3
     assert is_clear.mean() > 0.7
     for engine in ("tensorflow", "ctranslate2"):
-        ours = Translator(folder, beam_size=1, min_len=7, max_len=6, precision="float32", engine=engine)
+        ours = Translator(folder, beam_size=1, min_len=7, max_len=6, precision="float32", engine=engine, as_is=True)
         assert np.array(ours.translate(SOURCES))[is_clear].tolist() == expected[is_clear].tolist()
 
 
@@ -156,10 +156,17 @@ def their_losses_without_pad(tokenizer, model, smoothing=0.0):
     return np.array(losses)
 
 
+def test_each_sentence_gets_the_language_code_and_keeps_its_spans(banning):
+    ours = Translator(banning[1], max_len=5, engine="ctranslate2")
+    whole, *parts = ours.translate([">>de<< one two. three <b>%s</b>", ">>de<< one two.", ">>de<< three <b>%s</b>"])
+    assert whole == " ".join(parts)
+    assert [whole.count(span) for span in ("<b>", "%s", "</b>")] == [1, 1, 1]
+
+
 @pytest.mark.parametrize("as_ensemble", [False, True])
 def test_a_banned_pad_is_removed_before_normalising(banning, as_ensemble):
     _, folder, tokenizer, model = banning
-    ours = Translator(folder, ensemble=[folder] * as_ensemble, precision="float32", max_len=5, n_best=3)
+    ours = Translator(folder, ensemble=[folder] * as_ensemble, precision="float32", max_len=5, n_best=3, as_is=True)
     assert ours.score(SOURCES, TARGETS) == pytest.approx(-their_losses_without_pad(tokenizer, model), abs=1e-3)
     for source, found in zip(SOURCES, ours.search(SOURCES)):
         assert not any(BOS in x.ids for x in found)

@@ -21,7 +21,7 @@ from tickmt.task.seq2seq.text.sentences import split_sentences
 from tickmt.task.seq2seq.text.spans import count_spans, find_spans
 
 TEXT = ["A man is riding a red bicycle in Paris.", "Today I see the dog of a man.", "The dog is in the USA."] * 20
-A, B, C = STAND_INS[:3]
+A, B = STAND_INS[:2]
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +73,7 @@ def test_numbers_count_by_their_digits():
         ["Dr. Smith walks a dog.", 'A woman says "stop."', "(A child waves.)", '"Go!" he says.'],
         ['A 5" nail.', "See https://example.com/a.B?c=1.", "<b>Run.</b> 😀", "<i>It is 1234.</i>", "Yes"],
         ["He said , &quot; Go . &quot;", "Mr. Li left .", "it is over ."],
+        ["It was &quot; Rain . &quot;", "And I left ."],
         ["ዛሬ የሉም፡፡", "សួស្តី។", "सब ठीक है।", "「今は存在しません。」と述べた。", "کچھ نہیں۔"],
     ],
 )
@@ -136,8 +137,8 @@ def test_sentences_are_joined_as_the_targets_script_has_it(voc):
 
 def test_stand_ins_take_the_place_of_spans(voc):
     text = "<p>A <b>dog</b> sees {name} 😀</p>"
-    assert shown(text, voc, stand_ins=True) == [f"A {B}dog{C} sees {A}"]
-    output = f"{A} sieht=sees ein=A {B}Hund{C}=dog"
+    assert shown(text, voc, stand_ins=True) == [f"A dog sees {A}"]
+    output = f"{A} sieht=sees ein=A Hund=dog"
     assert joined(text, voc, output, stand_ins=True) == "<p>{name} sieht ein <b>Hund</b> 😀</p>"
 
 
@@ -166,6 +167,21 @@ def test_plural_and_select_messages_keep_their_structure(voc):
     assert translation == message.format("Wir sehen", "keinen Hund", "Hunde")
 
 
+def test_tags_that_a_model_knows_are_its_own_to_place(voc):
+    assert shown("A <b>dog</b> runs", voc, copied=["tag"]) == ["A <b>dog</b> runs"]
+    assert joined("A <b>dog</b> runs", voc, "<b>Ein Hund</b> rennt", copied=["tag"]) == "<b>Ein Hund</b> rennt"
+
+
+def test_a_lost_number_is_shown_in_other_forms_and_then_put_back(voc):
+    line = line_of("It costs $1,250 today", voc)
+    (sentence,) = line.sentences
+    tried = [sentence.shown()]
+    while sentence.try_other_forms(sentence.marks):
+        tried.append(sentence.shown())
+    assert tried == ["It costs $1,250 today", "It costs 12 today", "It costs today"]
+    assert line.join([written(sentence, "Es=It kostet=costs heute=today")]).text == "Es kostet $1,250 heute"
+
+
 def test_an_invisible_character_does_not_hide_an_address(voc):
     assert joined("Ask jo@exam\xadple.org", voc, f"Frag {A}", stand_ins=True) == "Frag jo@example.org"
 
@@ -183,7 +199,6 @@ def join_anything(line, data):
     return line.join(outputs, aligns=True)
 
 
-@settings(max_examples=150)
 @given(lines_with_spans(), st.booleans(), st.data())
 def test_spans_survive_whatever_a_model_writes(voc, example, stand_ins, data):
     text, spans = example

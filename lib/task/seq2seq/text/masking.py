@@ -110,7 +110,7 @@ class Sentence:
     def _shown_characters(self) -> Iterator[tuple[str, int]]:
         """Yields the characters that the model reads, with single spaces, and each one's position in the skeleton.
 
-        The forms of a pair of tags touch the words inside, as they did in training.
+        The forms of a pair of tags touch the words inside, as tags mostly do.
         """
         marks = {mark.position: mark for mark in self.marks}
         takes_space = False
@@ -131,27 +131,28 @@ class Sentence:
                 is_space_due = False
 
     def _choose_forms(self) -> None:
-        """Lists each mark's forms. There are only a few substitutes, and words need them more than tags do."""
+        """Lists each mark's forms.
+
+        Tags are hidden, unless the training pairs were full of them. Attention tells their place well, whereas a
+        stand-in that touches a word changes that word's subwords, and so spoils its translation.
+        """
         candidates = STAND_INS if self.habits.stand_ins else PLAIN_SUBSTITUTES
         text = SLOT.sub(" ", self.skeleton)
         substitutes = [candidate for candidate in reversed(candidates) if candidate not in text]
         for mark in self.marks:
             if mark.role == WORD:
                 mark.forms = self._forms_of_word(mark, substitutes)
-        for opening in self.marks:
-            if opening.role == OPENING and opening.partner and self._encloses_some_words(opening, opening.partner):
-                pair = (opening, opening.partner)
-                if all(map(self._is_known, pair)):
-                    opening.forms, opening.partner.forms = ([mark.span.text] for mark in pair)
-                elif self.habits.stand_ins and len(substitutes) >= len(pair):
-                    opening.forms, opening.partner.forms = ([substitutes.pop()] for _ in pair)
+            elif mark.partner and self._is_known(mark) and self._is_known(mark.partner):
+                mark.forms = [mark.span.text]
 
     def _forms_of_word(self, mark: Mark, substitutes: list[str]) -> list[str]:
-        if mark.character and (mark.before.isalpha() or mark.after.isalpha()):
-            return [mark.character]  # Anything else would break the word, as in caf&eacute;.
         forms = []
-        if mark.character or self._is_known(mark):
-            forms.append(mark.character or without_invisible(mark.span.text).replace("\t", " "))
+        if self._is_known(mark):
+            forms.append(without_invisible(mark.span.text).replace("\t", " "))
+        elif mark.character:
+            forms.append(mark.character)
+        if mark.character and (mark.before.isalpha() or mark.after.isalpha()):
+            return forms  # A substitute would break the word, as in caf&eacute;.
         # Plain substitutes are digits, which would run into their neighbours.
         is_crowded = not self.habits.stand_ins and (mark.before.isdecimal() or WORD in (mark.before, mark.after))
         if substitutes and not is_crowded:
@@ -161,13 +162,7 @@ class Sentence:
     def _is_known(self, mark: Mark) -> bool:
         """Tells whether the model may be able to copy the span itself."""
         span = mark.span
-        is_known_kind = span.kind == "number" or (span.kind in self.habits.copied and span.kind != "stand_in")
-        return is_known_kind and len(span.text) <= _MAX_SHOWN_CHARS and span.text != "#"
-
-    def _encloses_some_words(self, opening: Mark, closing: Mark) -> bool:
-        """Tells whether only the model can tell a pair's place, as it holds neither all words nor just other marks."""
-        if opening.is_leading and closing.is_trailing:
-            return False
-        pairs = {(mark.position, mark.partner.position) for mark in self.marks if mark.partner}
-        holds_one_pair = (opening.position + 1, closing.position - 1) in pairs
-        return not holds_one_pair and has_letters(self.skeleton[opening.position : closing.position])
+        if len(span.text) > _MAX_SHOWN_CHARS or span.kind == "stand_in" or span.text == "#":
+            return False  # Outside its plural message, # would not be found again.
+        is_escape = span.kind == "entity" and any(text.startswith("&") for text in self.habits.ordinary)
+        return span.kind == "number" or span.kind in self.habits.copied or is_escape

@@ -94,7 +94,7 @@ class Draft:
         starts = [0, *(span.end for span in spans)]
         ends = [*(span.start for span in spans), len(text)]
         matches = [match for start, end in zip(starts, ends) for match in pattern.finditer(text, start, end)]
-        return sorted([*spans, *(ProtectedSpan(*match.span(), "entity", match[0]) for match in matches)])
+        return sorted(spans + [ProtectedSpan(match.start(), match.end(), "stand_in", match[0]) for match in matches])
 
     def _add_span(self, span: ProtectedSpan) -> None:
         """Takes a span of the output for the mark whose form it is. Any other is dropped, unless it is plain text."""
@@ -237,18 +237,18 @@ def _extends_address(left: Unit, right: Unit, following: Sequence[Unit]) -> bool
 def _run_together(left: Unit, right: Unit) -> bool:
     """Tells whether two units need a space, as one is a span that stood free of words on that side in the source."""
     if _is_own_word(left) and left.mark:
-        return _would_touch(left.mark, left.mark.after, right)
-    return bool(_is_own_word(right) and right.mark and _would_touch(right.mark, right.mark.before, left))
+        if left.mark.span.kind == "number" and right.text.isalpha():
+            return False  # This is an ending, as in 1920er.
+        return _would_touch(left.mark.after, right)
+    return bool(_is_own_word(right) and right.mark and _would_touch(right.mark.before, left))
 
 
 def _is_own_word(unit: Unit) -> bool:
     return bool(unit.mark and unit.mark.role == WORD and not unit.mark.character)
 
 
-def _would_touch(mark: Mark, source_neighbour: str, neighbour: Unit) -> bool:
+def _would_touch(source_neighbour: str, neighbour: Unit) -> bool:
     if neighbour.mark:
         return _is_own_word(neighbour) and source_neighbour != WORD
-    if mark.span.kind == "number":
-        return neighbour.text[0].isdecimal() or neighbour.text[-1].isdecimal()  # Letters may be an ending: 1920er.
-    was_touching = source_neighbour.isalnum() and not is_unspaced(source_neighbour)
+    was_touching = source_neighbour.isalnum() and not (is_unspaced(source_neighbour) or neighbour.text.isdecimal())
     return neighbour.is_word and not is_unspaced(neighbour.text) and not was_touching

@@ -18,6 +18,8 @@ from .spans import find_spans
 DEFAULT_LANGUAGE = "en"
 _MAX_ABBREVIATION_LETTERS = 3
 _MAX_QUOTATION_CHARS = 1000
+_WINDOW_CHARS = 2000
+_CONTEXT_CHARS = 100
 
 # Amharic is often typed with two word spaces for its stop, and Khmer's and Tibetan's are no terminals to Unicode.
 _OTHER_STOP = r"[[\p{Sentence_Terminal}។៕།]--[.!?．]]|(?<=፡)፡|(?<=\p{Ethiopic}:):"
@@ -31,7 +33,7 @@ _TOUCHING = rf"(?:{_QUOTE}|[\p{{Quotation_Mark}}*_]|{_CLOSER}){{1,99}}+(?=\s|$)"
 _TRAILER = regex.compile(rf"(?:{_TOUCHING}|{_CLOSER}*+)(?:\s{_CLOSER}++(?=\s|$))*+")
 _LONE_QUOTE = regex.compile(rf"\s{_QUOTE}(?=\s|$)")
 _QUOTES = regex.compile(_QUOTE)
-_NEXT_LETTER = regex.compile(r"[^\p{L}\d]{0,9}+(.?)")
+_NEXT_LETTER = regex.compile(r"(?:&\w{1,9};|[^\p{L}\d]){0,9}+(.?)")
 _SHORT_WORD_BEFORE = regex.compile(rf"(?<=(?<!\p{{L}})\p{{L}}{{1,{_MAX_ABBREVIATION_LETTERS}}})")
 _CASELESS_LETTER = "字"
 
@@ -53,7 +55,7 @@ def sentence_ends(skeleton: str, language: str = "") -> list[int]:
     for stop in _proposed_stops(skeleton, language) if _HAS_INNER_STOP.search(skeleton) else ():
         if stop.start() < ends[-1]:
             continue
-        end = _TRAILER.match(skeleton, stop.end()).end()  # type: ignore[union-attr]  # It also matches nothing.
+        end = _TRAILER.match(skeleton, stop.end()).end()
         if not _ends_sentence(skeleton, ends[-1], stop, end):
             continue
         # In tokenised text, only counting tells a closing quotation mark from an opening one.
@@ -69,13 +71,21 @@ def _proposed_stops(skeleton: str, language: str) -> Iterator[regex.Match[str]]:
     view = _HIDDEN.sub(lambda match: " " * len(match[0]), _OTHER_STOPS.sub("。", skeleton))
     view = view.replace(WORD, _CASELESS_LETTER).replace(BOUNDARY, " ")
     code = re.split("[-_]", language.lower())[0] or DEFAULT_LANGUAGE
-    ends = set()
-    for sentence in sentencex.get_sentence_boundaries(code, view.encode(errors="replace").decode()):
-        ends.add(sentence["start_index"] + len(sentence["text"].rstrip()))
+    ends = set(_library_ends(view.encode(errors="replace").decode(), code))
     for stop in _STOP.finditer(skeleton):
         is_tokenised = stop[0] == "." and skeleton[stop.start() - 1 : stop.start()] == " "
         if stop.end() in ends or is_tokenised or view[stop.end() - 1] == "。":
             yield stop
+
+
+def _library_ends(text: str, code: str) -> Iterator[int]:
+    """Yields where sentencex ends sentences. It gets a window at a time, as some text takes it quadratic time."""
+    for start in range(0, len(text), _WINDOW_CHARS):
+        offset = max(0, start - _CONTEXT_CHARS)
+        for sentence in sentencex.get_sentence_boundaries(code, text[offset : start + _WINDOW_CHARS + _CONTEXT_CHARS]):
+            end = offset + sentence["start_index"] + len(sentence["text"].rstrip())
+            if start < end <= start + _WINDOW_CHARS:
+                yield end
 
 
 def _ends_sentence(skeleton: str, start: int, stop: regex.Match[str], end: int) -> bool:

@@ -22,7 +22,7 @@ LONG_NUMBER_DIGITS = 3
 
 _WORD = f"[{SPACED_WORD}]"
 _ATTRIBUTES = r"""\s(?:"[^"<]*+"|'[^'<]*+'|[^<>])*+"""
-_TAG = rf"</?[\p{{L}}\d][\w:.-]*+(?:{_ATTRIBUTES})?/?>|</?>|<!--(?:[^<-]|-(?!->))*+-->|<[!?]\w[^<>]*+>"
+_TAG = rf"</?[\p{{L}}\d][\w:.-]*+(?:{_ATTRIBUTES})?/?>|</?>|<[!?][\w-][^<>]*+>"
 _ENTITY = r"&(?:[A-Za-z][A-Za-z\d]{1,31}|#\d{1,7}|#[xX][\dA-Fa-f]{1,6});"
 
 _PICTURE = r"[\p{Extended_Pictographic}\p{Emoji_Modifier}][\p{Emoji_Modifier}\ufe0e\ufe0f\U000e0020-\U000e007f]*+"
@@ -71,7 +71,8 @@ _CHOICE_REST = rf"\}}(?:{_SELECTOR}|\s{{0,99}}+\}})"
 # The day and month of a date, and a time of day, are the model's to rewrite.
 _DATE_OR_TIME = r"\d\d?\.\d\d?\.(?=\d{4}(?![.,]?\d))|\d\d?\.\d\d(?=\s?(?i:[ap]\.?m|uhr)\b)"
 _DIGITS = rf"\d++(?:[.,'’\u066b\u066c[{INVISIBLE}]]\d++)*+"
-_NUMBER = rf"\d{{1,3}}(?:[ \xa0\u2009\u202f]\d{{3}}(?!\d))++(?:[.,]\d++)?|{_DIGITS}"
+# A currency's sign goes with its amount, so that it is not lost where the amount is hidden from a model.
+_NUMBER = rf"\p{{Sc}}?(?:\d{{1,3}}(?:[ \xa0\u2009\u202f]\d{{3}}(?!\d))++(?:[.,]\d++)?|{_DIGITS})"
 
 _KINDS = (
     f"(?P<tag>{_TAG})|(?P<entity>{_ENTITY})|(?P<emoji>{_EMOJI})|(?P<choice>{_CHOICE_START})"
@@ -79,9 +80,9 @@ _KINDS = (
     f"|(?P<date>{_DATE_OR_TIME})|(?P<number>{_NUMBER})"
 )
 _IN_CHOICE = f"(?P<choice>{_CHOICE_REST})|(?P<placeholder>#)|{_KINDS}"
-# Most lines have none of these, and this search takes a small share of the time of the whole one.
 _EMOJI_RANGES = "©®\u203c-\u2bff\u3030\u303d\u3297\u3299\U0001f000-\U0001ffff"
-_HINT = re.compile(rf"[<%{{$&@#/\\\d{_EMOJI_RANGES}{''.join(STAND_INS)}]|[.:]\S")
+# Every span has one of these in its first word. Searching for them takes a small share of the time of a whole search.
+_HINT = re.compile(rf"[<%{{}}$&@#/\\\d{_EMOJI_RANGES}{''.join(STAND_INS)}]|[.:]\S")
 _UNNUMBERED = regex.compile(rf"%{_PRINTF_FORMAT}[A-Za-z@<]|\{{[!:}}]")
 
 
@@ -108,8 +109,6 @@ class ProtectedSpan(NamedTuple):
 
 def find_spans(text: str) -> list[ProtectedSpan]:
     """Returns the text's protected spans, in order. They do not overlap, and short numbers are not among them."""
-    if not may_hold_spans(text):
-        return []
     return [span for span in _scan(text) if span.kind != "number" or len(span.key) >= LONG_NUMBER_DIGITS]
 
 
@@ -127,7 +126,10 @@ def _scan(text: str) -> Iterator[ProtectedSpan]:
     """Yields the spans from left to right. Within a plural or select message, its own syntax counts too."""
     open_choices = 0
     position = 0
-    while match := _pattern(open_choices > 0).search(text, position):
+    while hint := _HINT.search(text, position):
+        word_start = max(position, text.rfind(" ", position, hint.start()))  # No span starts before that word.
+        if not (match := _pattern(open_choices > 0).search(text, word_start)):
+            return
         position = match.end()
         if match.lastgroup == "choice":
             open_choices += match[0].startswith("{") - match[0].endswith("}")
