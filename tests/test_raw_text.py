@@ -153,6 +153,8 @@ def test_stand_ins_take_the_place_of_spans(voc):
         ("%1$s sees %2$d", f"{B} sieht {A}", "%2$d sieht %1$s"),
         ("It is %d percent", f"Es sind {A} % davon", "Es sind %d davon"),
         ("It costs 1,250", "Es kostet 1.250", "Es kostet 1.250"),
+        ("From 1914-18 on", "Ab 1914-1918 und 9141 und 1914", "Ab 1914-1918 und und"),
+        ("Two hundred dogs", "200 Hunde", "200 Hunde"),
         ("Go to www.example.org now", f"Zur {A}-Seite", "Zur www.example.org -Seite"),
         ("A caf&eacute;<br>is open", "Ein=A Café=caf öffnet=open", "Ein Caf&eacute;<br>öffnet"),
     ],

@@ -113,10 +113,22 @@ class Draft:
             self._add_unit(span.text if span.kind == "number" else mark.span.text, [mark.position], mark)
 
     def _is_plain_text(self, span: ProtectedSpan) -> bool:
-        """A number that the source lacks may translate one in words, and the character of an entity may recur."""
+        """Tells whether a span that is no mark's form may stay. The character of an entity, such as é, may recur."""
+        if span.start in self._in_terms:
+            return True
         if span.kind == "number":
-            return all(own.key != span.key for own in self.sentence.spans) or span.start in self._in_terms
-        return span.start in self._in_terms or (len(span.text) == 1 and not find_spans(span.text))
+            return self._may_translate_words(span.key)
+        return len(span.text) == 1 and not find_spans(span.text)
+
+    def _may_translate_words(self, digits: str) -> bool:
+        """Tells whether a number of the model's own may be right, rather than a second or garbled copy.
+
+        Beside the source's long numbers, it must be round, as for "two hundred", or complete a year, as in 1914-18.
+        """
+        numbers = [span.key for span in self.sentence.spans if span.kind == "number"]
+        if digits in numbers:
+            return False
+        return not numbers or digits.endswith("0") or digits[-2:] in self.sentence.skeleton
 
     def _add_text(self, start: int, end: int) -> None:
         for match in _UNIT.finditer(self._text, start, end):
