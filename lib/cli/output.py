@@ -3,16 +3,14 @@
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
 from typing import TypeVar
 
-from ..atomic import atomic_write, descriptor_of
+from ..atomic import descriptor_of
 from ..console import progress_bar
+from ..distributed.output import open_output, write_output
 from ..distributed.ranks import Ranks
-from ..files import writing
 
 T = TypeVar("T")
-STANDARD_OUTPUT = "-"
 
 
 def report(summary: str, output: str) -> None:
@@ -28,19 +26,13 @@ def stream(
     Rank 0 reads and writes, and all ranks call `process` with each block and the number of its first line.
     `total` is the number of lines, for the progress bar.
     """
-    with ExitStack() as stack:
-        is_piped = output == STANDARD_OUTPUT or not ranks.is_master
-        file = sys.stdout.buffer if is_piped else stack.enter_context(atomic_write(output))
-        bar = stack.enter_context(progress_bar(show=not file.isatty() and ranks.is_master))
+    with open_output(output, ranks) as file, progress_bar(show=not file.isatty() and ranks.is_master) as bar:
         bar_task = bar.add_task("", total=total)
         count = 0
         started = time.monotonic()
         while (block := ranks.on_master(lambda: next(blocks, None))) is not None:
             lines = [f"{line}\n" for line in process(block, count + 1)]
-            if ranks.is_master:
-                with writing("the output"):
-                    file.write("".join(lines).encode())
-                    file.flush()
+            write_output(file, "".join(lines).encode(), ranks)
             count += len(lines)
             done = f"{count:,} of {total:,}" if total else f"{count:,}"
             lines_per_second = count / (time.monotonic() - started)

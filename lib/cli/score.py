@@ -5,10 +5,11 @@ A language model takes --src alone, and adds the mean for a token after a tab.
 
 from dataclasses import dataclass
 
+from ..distributed.output import STANDARD_OUTPUT
 from ..distributed.ranks import Ranks
 from ..files import refuse_overwriting
 from ..settings.schema import setting
-from .output import STANDARD_OUTPUT, stream
+from .output import stream
 from .task_flags import parse_task_flags
 
 

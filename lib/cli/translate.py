@@ -1,4 +1,4 @@
-"""Translates text, one line out for each line in. Search settings default to the run's own."""
+"""Translates text line by line, or an HTML, PO, XLIFF or SRT document. Search settings default to the run's own."""
 
 import math
 from collections.abc import Iterator
@@ -15,11 +15,11 @@ from ..settings.schema import setting
 from ..settings.sources import parse_flags, require
 from ..task.registry import task_of_folder
 from ..task.seq2seq.decoding.pipeline import Translation
+from ..task.seq2seq.documents.files import BATCHES_PER_BLOCK, FileSettings, translate_file
 from ..task.seq2seq.translator import Translator, TranslatorSettings, check_prefixes
 from ..train.folder import RunFolder
-from .output import STANDARD_OUTPUT, stream
+from .output import stream
 
-_BATCHES_PER_BLOCK = 32  # Lines are sorted by length within a block.
 
 
 class _Block(NamedTuple):
@@ -30,11 +30,9 @@ class _Block(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Flags(TranslatorSettings):
-    """`nmt translate` takes the settings of a `Translator`, and these flags for its files."""
+class Flags(FileSettings):
+    """`nmt translate` takes the settings of a `Translator` and of its files, and these flags for plain text."""
 
-    input: str = setting(STANDARD_INPUT, "The text; - is standard input.")
-    output: str = setting(STANDARD_OUTPUT, "The file to write; - is standard output.")
     prefix: str = setting("", "A file with the start of each line's translation; a blank line leaves it free.")
     jsonl: bool = setting(False, "Write JSON Lines, with scores, tokens and alignments. --n-best implies it.")
 
@@ -43,6 +41,11 @@ def main(argv: list[str], ranks: Ranks) -> None:
     """Runs `nmt translate`: checks the input, loads the model, and translates block by block."""
     given = parse_flags(Flags, argv, "translate", __doc__)
     flags = Flags(**given)
+    if flags.document_format:
+        if flags.prefix or flags.jsonl:
+            raise UsageError("--prefix and --jsonl go by lines, not by documents; remove them, or add --format text")
+        translate_file(schema.subset(FileSettings, given), ranks)
+        return
     line_count = ranks.on_master(lambda: _check_and_count(flags))
     translator = Translator(ranks=ranks, **schema.subset(TranslatorSettings, given))
 
@@ -77,7 +80,7 @@ def _blocks(flags: Flags) -> Iterator[_Block]:
     all_prefixes = chain.from_iterable(read_blocks(flags.prefix) if flags.prefix else ())
     count = 0
     for lines_read in read_blocks(flags.input):
-        for lines in _split_evenly(lines_read, _BATCHES_PER_BLOCK * flags.batch_size):
+        for lines in _split_evenly(lines_read, BATCHES_PER_BLOCK * flags.batch_size):
             prefixes = list(islice(all_prefixes, len(lines)))
             if flags.prefix and len(prefixes) < len(lines):
                 raise UsageError(f"{flags.prefix} has only {count + len(prefixes)} lines; give one for each input line")
