@@ -91,8 +91,12 @@ def test_a_damaged_document_is_refused_before_tensorflow_loads(trained, page):
 
 def test_real_files_keep_their_structure_with_a_model_that_knows_no_markup(translate, data, tmp_path):
     samples = data / "localisation"
-    for finished in ("django.de.po", "mozillavpn.de.xliff"):
-        assert translate("--input", samples / finished)[1] == (samples / finished).read_text()
+    finished = samples / "mozillavpn.de.xliff"
+    assert translate("--input", finished)[1] == finished.read_text()
+
+    catalog = samples / "django.de.po"  # One of its messages is untranslated.
+    entries = zip(catalog.read_text().split("\n\n"), translate("--input", catalog)[1].split("\n\n"), strict=True)
+    assert ["#, fuzzy" in new for old, new in entries if old != new] == [True]
 
     source = samples / "bleu-metric.en.srt"
     files = (source.read_text(), translate("--input", source)[1])
@@ -118,6 +122,6 @@ def test_the_manuals_examples_run(nmt, example, trained, page, monkeypatch):
 
 @pytest.mark.slow
 def test_two_ranks_write_one_document(trained, page, translated_page):
-    command = [*mpirun(2), *NMT, "translate", "--folder", trained, "--engine", "ctranslate2", "--format", "html"]
-    result = run(command, input=page.read_text())
+    command = [*mpirun(2), *NMT, "translate", "--folder", trained, "--engine", "ctranslate2", "--input", page]
+    result = run(command)
     assert (result.returncode, result.stdout) == (0, translated_page.replace("\r", "")), result.stderr

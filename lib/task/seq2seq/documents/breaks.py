@@ -29,10 +29,10 @@ class Placed(NamedTuple):
 
 
 class _Gap(NamedTuple):
-    """A place in the target where a line can end: `text[start:end]` of the piece at `index`."""
+    """A place in the target where a line can end: `text[start:end]` of the piece at `piece_index`."""
 
     offset: int  # So many visible characters of the whole target come before it.
-    index: int
+    piece_index: int
     start: int
     end: int
     appeal: int  # This is 2 after punctuation, 1 for any other space, and 0 between two letters.
@@ -63,7 +63,7 @@ def put_breaks_back(source: Sequence[Placed], target: Sequence[Placed]) -> list[
         costs = [
             (abs(gaps[place].offset - ideal) - detour * gaps[place].appeal, place)
             for place in range(first_free, min(last_free, first_free + _MAX_GAPS_PER_LINE))
-            if target[gaps[place].index].parent == item.parent
+            if target[gaps[place].piece_index].parent == item.parent
         ]
         if not costs:
             return []
@@ -94,8 +94,8 @@ def _gaps(target: Sequence[Placed]) -> Iterator[_Gap]:
 def _with_breaks(target: list[Piece], chosen: Sequence[tuple[_Gap, Piece]]) -> list[Piece]:
     """Puts each break into its gap. It starts at the end, so that the earlier gaps stay where they are."""
     for gap, line_break in reversed(chosen):
-        piece = target[gap.index]
+        piece = target[gap.piece_index]
         before = piece._replace(text=piece.text[: gap.start])
         after = piece._replace(text=piece.text[gap.end :])
-        target[gap.index : gap.index + 1] = [before, line_break, after]
+        target[gap.piece_index : gap.piece_index + 1] = [before, line_break, after]
     return target

@@ -66,7 +66,7 @@ def _check_and_read(settings: FileSettings) -> Document:
     }
     refuse(mistakes)
     refuse_overwriting(settings.output, settings.input, settings.glossary)
-    if read_spec(settings, TranslationSpec).text_fields[0].fields > 1:
+    if read_spec(settings, TranslationSpec).factors:
         raise UsageError(f"the model in {settings.folder} needs factors, which a document lacks; give it plain text")
     if is_piped:
         data = sys.stdin.buffer.read(MAX_DOCUMENT_BYTES + 1)

@@ -115,7 +115,7 @@ class _Page:
         elif self._is_translated:
             self.pieces += _text_pieces(token.raw)
         else:
-            self.pieces.append(Piece(Role.WORD, token.raw, unescape(token.raw)))
+            self.pieces.append(Piece(Role.WORD, token.raw, _characters(token.raw)[0]))
 
     def _start(self, token: Token) -> None:
         if token.name in _BLOCKS:

@@ -126,7 +126,7 @@ def _keeps_text(source: Sequence[Placed], target: Sequence[Placed]) -> bool:
 def _markers_of(pieces: Sequence[Piece]) -> dict[int, str]:
     """Returns the marker for each index that has markup. A pair of tags shares its number."""
     markers = {}
-    open_numbers = []
+    open_numbers: list[int] = []
     count = 0
     for index, piece in enumerate(pieces):
         if piece.role is Role.CLOSE:
