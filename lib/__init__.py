@@ -2,7 +2,7 @@
 
 __version__ = "0.2.0"
 
-from .api import average, evaluate, export, import_model, mkvoc, prepare, report, train_model
+from .api import average, evaluate, export, import_model, mkvoc, prepare, report, train_model, translate_document
 from .errors import TickmtError, UsageError
 from .task.lm.language_model import LanguageModel
 from .task.seq2seq.decoding.pipeline import Translation
@@ -28,4 +28,5 @@ __all__ = [
     "report",
     "saved",
     "train_model",
+    "translate_document",
 ]

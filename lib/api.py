@@ -16,6 +16,7 @@ from .task.registry import task_of_folder
 from .task.report.page import ReportFlags, write_report
 from .task.seq2seq.convert import exporting, importing
 from .task.seq2seq.convert.settings import ImportSettings
+from .task.seq2seq.documents.files import translate_file
 from .tf_runtime import restoring_arithmetic
 from .train.folder import RunFolder
 from .train.run import Ending
@@ -59,6 +60,13 @@ def evaluate(folder: str | Path, **options: Any) -> dict[str, Any]:
 def report(folder: str | Path | Sequence[str | Path], output: str | Path, **options: Any) -> None:
     """Writes a web page about a run, or about a list of runs side by side, as `nmt report` does."""
     write_report(schema.load(ReportFlags, options | {"folder": folder, "output": output}))
+
+
+def translate_document(
+    folder: str | Path, input: str | Path, output: str | Path, *, ranks: Ranks | None = None, **options: Any
+) -> None:
+    """Translates an HTML, PO, XLIFF or SRT file as `nmt translate` does. Under MPI, all `ranks` make this call."""
+    translate_file(options | {"folder": folder, "input": input, "output": output}, ranks or Ranks())
 
 
 def average(folder: str | Path, output: str | Path, last: int = averaging.AverageSettings.last) -> list[int]:

@@ -21,7 +21,6 @@ from ..train.folder import RunFolder
 from .output import stream
 
 
-
 class _Block(NamedTuple):
     """The source lines that are translated together, with their prefixes if --prefix is given."""
 

@@ -44,6 +44,7 @@ class Prepared:
     selections: list[Selection]  # There is one for each corpus.
     texts: list[TrainingText]  # There is one for each corpus.
     languages: Languages
+    earlier_models: ModelSet[Any] | None  # These are the resumed run's own, or its parent's.
 
     @cached_property
     def stream(self) -> CostBufferIterator:
@@ -57,7 +58,11 @@ class Prepared:
 
     def with_settings(self, settings: Settings) -> "Prepared":
         """Returns the same text with the models and the batches of other settings, which keep the same pairs."""
-        return replace(self, settings=settings, models=self.models.with_hp_of(settings))
+        models = self.models.with_hp_of(settings)
+        if settings.augment_stand_ins != self.settings.augment_stand_ins:
+            has_stand_ins = settings.augment_stand_ins > 0
+            models = models.with_text_habits(self.selections, self.earlier_models, has_stand_ins, self.languages)
+        return replace(self, settings=settings, models=models)
 
 
 def prepare(settings: Settings) -> Prepared:
@@ -85,7 +90,8 @@ def prepare(settings: Settings) -> Prepared:
     plan = Plan("; ".join(contents), dev_sets, test_sets, trained_sample, selections[0].held_out_checksums)
     _choose_metrics(settings, task, plan)
     models = _with_lengths(models, selections, earlier_models)
-    return Prepared(settings, models, plan, selections, corpora, languages)
+    models = models.with_text_habits(selections, earlier_models, settings.augment_stand_ins > 0, languages)
+    return Prepared(settings, models, plan, selections, corpora, languages, earlier_models)
 
 
 def read_dev_sets(settings: Settings, models: ModelSet[Any]) -> list[EvalSet]:
