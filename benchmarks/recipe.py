@@ -24,7 +24,8 @@ def sample(paths: list[Path], pairs: int) -> list[Path]:
     """Writes the same random lines of each gzipped file."""
     samples = [WORK / "recipe" / f"{pairs}-{path.stem}" for path in paths]
     for path, copy in zip(paths, samples):
-        copy.write_bytes(b"".join(random.Random(0).sample(gzip.open(path).readlines(), pairs)))
+        lines = gzip.decompress(path.read_bytes()).splitlines(keepends=True)
+        copy.write_bytes(b"".join(random.Random(0).sample(lines, pairs)))
     return samples
 
 
