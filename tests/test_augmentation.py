@@ -92,27 +92,16 @@ def translated(source):
     return [DICTIONARY.get(word, word) for word in reversed(re.findall(r"\w+", source.lower()))]
 
 
-def test_stand_ins_replace_enclose_and_touch_words_that_translate_each_other(files):
+def test_stand_ins_replace_words_that_translate_each_other(files):
     pairs = [after for _, after in changed(files, augment_stand_ins=NEARLY_ALL)]
     assert len(pairs) > 550
     for source, target in pairs:
         marks = re.findall(MARK, source)
         assert len(set(marks)) == len(marks) and sorted(re.findall(MARK, target)) == sorted(marks)
-        for opening, words, closing in re.findall(rf"({MARK})(\w[\w ]*\w)({MARK})(?!\w)", source):
-            if enclosed := re.search(rf"{opening}([\w ]+){closing}", target):
-                assert enclosed[1].lower().split() == translated(words)
     assert sum(translated(source) == re.findall(r"\w+", target.lower()) for source, target in pairs) > 0.95 * len(pairs)
     sources = "\n".join(source for source, _ in pairs)
     assert set(re.findall(MARK, sources)) == set(STAND_INS)
-    for shape in (
-        r"\w M \w",
-        r" M\w+M ",
-        r"M\w+ \w+M",
-        r"^[\w ]+ M\w+[\w ]*\.$",
-        r"^[\w ]+M[\w ]*\.$",
-        "^M [A-Z]",
-        " M$",
-    ):
+    for shape in (r"\w M \w", "^M [A-Z]", " M$"):
         assert re.search(shape.replace("M", MARK), sources, re.MULTILINE), shape
 
 

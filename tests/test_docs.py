@@ -12,7 +12,7 @@ from kinds import factored_pairs
 import tickmt
 from tickmt.settings import schema
 from tickmt.settings.span import Span
-from tickmt.task import recipe
+from tickmt.task import recipe, rules
 
 SMALL = {
     "hp": {"hid_size": 16, "ff_size": 16, "num_layers_enc": 1, "num_layers_dec": 1},
@@ -29,6 +29,10 @@ def follow(nmt, example, toy, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     read = recipe.read_shipped
     monkeypatch.setattr(recipe, "read_shipped", lambda name: schema.merge(read(name), SMALL))
+    for name in ("choose_for_new_model", "choose_for_fine_tuning"):
+        choose = getattr(rules, name)
+        monkeypatch.setattr(recipe, name, lambda *facts, choose=choose: schema.merge(choose(*facts), SMALL))
+    monkeypatch.setattr(rules, "most_passes", lambda config: 0.1)  # That ends a run long before its budget.
     for name in ("train", "own", "back", "valid", "dev", "test", "reference", "crawled"):
         for suffixes, big, small in ((("en", "src"), toy.src, toy.dev_src), (("de", "dst"), toy.dst, toy.dev_dst)):
             for suffix in suffixes:

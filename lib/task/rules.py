@@ -43,8 +43,8 @@ SIZES = (
     Size(1024, 6, 6, 4e8),  # Transformer big.
 )
 AUGMENTATIONS = {
-    "augment_stand_ins": 0.08,
-    "augment_names": 0.04,
+    "augment_stand_ins": 0.05,
+    "augment_names": 0.05,
     "augment_casing": 0.01,
     "augment_typos": 0.15,
     "augment_final_stops": 0.02,

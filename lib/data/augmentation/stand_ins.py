@@ -1,36 +1,30 @@
-"""Teaches a model to carry stand-ins over, in all the places where protected spans occur."""
+"""Teaches a model to carry stand-ins over, in the place of a word or as a word of their own."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..ragged import Array, Ragged, offsets
+from ..ragged import Array, Ragged
 from ..stand_ins import STAND_INS
 from .draws import Draws
 from .edits import Edits
 from .fragments import FinalStops
 from .links import Linker, Links, Spans
 
-# A stand-in replaces words as an address does, two enclose them as tags do, or one is glued before or after a word.
-_REPLACES, _ENCLOSES, _PRECEDES, _FOLLOWS = range(4)
-_USE_PROBS = (0.5, 0.38, 0.06)
-_REACH_PROBS = (0.65, 0.2, 0.1)  # A span has one linked word, two, three, or else four.
 _FURTHER_PLACES = 0.9
 _SUBJECT_SHARE = 0.6  # So often does a stand-in for one of the first words replace those before it too.
-# Like an emoji, one may stand alone: first, last, or in the place of the final stop.
+# Like an address, one may stand alone: first, last, or in the place of the final stop.
 _FIRST, _LAST, _FOR_STOP, _NOWHERE = range(4)
 _ALONE_PROBS = (0.06, 0.05, 0.06)
 _ONLY_ALONE_SHARE = 0.7
 
 
 class _Places(NamedTuple):
-    """Where stand-ins go among the words. Each array is [places]."""
+    """The words that stand-ins replace. Each array is [places]."""
 
     rows: Array
-    uses: Array
-    first: Array  # These index `STAND_INS`.
-    last: Array  # It differs from `first` only where two enclose words.
+    stand_ins: Array  # These index `STAND_INS`.
     spans: list[Spans]  # [sides]
 
 
@@ -41,9 +35,6 @@ class StandIns:
         self._linker = linker
         self._vocs = [lexicon.voc for lexicon in linker.lexicons]
         self._ids = [np.array(voc.stand_in_ids) for voc in self._vocs]
-        self._glued = [lexicon.glued for lexicon in linker.lexicons]
-        # Without its space, a number or a word of an unspaced script might merge with the token after it.
-        self._stays_apart = [lexicon.is_spaced_word | ~lexicon.has_space for lexicon in linker.lexicons]
         self._final_stops = FinalStops(self._vocs)
 
     def __call__(self, sides: Sequence[Ragged], draws: Draws) -> list[Edits]:
@@ -75,40 +66,22 @@ class StandIns:
         candidates = np.flatnonzero(links.is_content & gets_places[links.rows])
         chosen = candidates[draws.pick(links.rows[candidates], _FURTHER_PLACES)]
         rows = links.rows[chosen]
-        pair_starts = np.searchsorted(rows, rows)  # [places]: the first place of the same pair.
-        own = draws.of(rows, np.arange(len(rows)) - pair_starts)
-        uses = own.choice(_USE_PROBS)
-        for side, stays_apart in enumerate(self._stays_apart):
-            uses[(uses == _PRECEDES) & ~stays_apart[links.entries(side)[chosen]]] = _REPLACES
-        reach = own.choice(_REACH_PROBS) * (uses == _ENCLOSES)
-        from_start = own.chance(_SUBJECT_SHARE) & (uses == _REPLACES)
-        for stays_apart, phrases in zip(self._stays_apart, links.spans(chosen, reach)):
-            reach *= stays_apart[phrases.first_entries]
-
-        taken = offsets(1 + (uses == _ENCLOSES))  # [places + 1]: stand-ins taken before each place, over all pairs.
-        first = used[rows] + taken[:-1] - taken[pair_starts]
-        last = first + (uses == _ENCLOSES)
-        fits = last < len(STAND_INS)
-        spans = [Spans(*(field[fits] for field in side)) for side in links.spans(chosen, reach, from_start)]
-        rows = rows[fits]
-        return _Places(rows, uses[fits], orders[rows, first[fits]], orders[rows, last[fits]], spans)
+        numbers = np.arange(len(rows)) - np.searchsorted(rows, rows)  # [places]: these count within each pair.
+        from_start = draws.of(rows, numbers).chance(_SUBJECT_SHARE)
+        turns = used[rows] + numbers
+        fits = turns < len(STAND_INS)
+        spans = [Spans(*(field[fits] for field in side)) for side in links.spans(chosen, from_start=from_start)]
+        return _Places(rows[fits], orders[rows[fits], turns[fits]], spans)
 
     def _among_words(self, side: int, places: _Places) -> list[Edits]:
         """Returns one side's edits for the places, in the order in which those at one position must be made."""
-        rows, uses, first, last, _ = places
+        rows = places.rows
         spans = places.spans[side]
-        closes = (uses == _ENCLOSES) | (uses == _FOLLOWS)
-        opens = uses != _FOLLOWS
-        has_space = opens & (self._linker.lexicons[side].has_space[spans.first_entries] | (spans.starts == 0))
-        glues = has_space & (uses != _REPLACES)
-        replaces = uses == _REPLACES
-        glued = self._glued[side].take(spans.first_entries[glues])
+        has_space = self._linker.lexicons[side].has_space[spans.first_entries] | (spans.starts == 0)
         return [
-            Edits.inserting(rows[closes], spans.ends[closes], self._ids[side][last[closes]]),
             Edits.inserting(rows[has_space], spans.starts[has_space], self._vocs[side].space_id),
-            Edits.inserting(rows[opens], spans.starts[opens], self._ids[side][first[opens]]),
-            Edits(rows[glues], spans.starts[glues], spans.first_ends[glues], glued),
-            Edits.deleting(rows[replaces], spans.starts[replaces], spans.ends[replaces]),
+            Edits.inserting(rows, spans.starts, self._ids[side][places.stand_ins]),
+            Edits.deleting(rows, spans.starts, spans.ends),
         ]
 
     def _alone(self, side: int, rows: Array, positions: Array, stand_ins: Array) -> list[Edits]:
