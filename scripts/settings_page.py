@@ -24,7 +24,8 @@ INTRODUCTION = """# Settings
   equalled it.
 - An interval or a length of time is a number of updates (`256`), epochs (`"2 epochs"`) or a share of the run (`8%`).
   Zero means never.
-- The defaults here apply once `hp` is given. Without it, the shipped config `default` comes first.
+- The defaults here apply where the config is silent. A command that names none gets `default`; or with `--ivoc`,
+  `small`; or with `--ivoc` and `hp`, no config.
 - A config may be 1 MiB, hold 100,000 values and be nested 16 deep."""
 
 

@@ -1,5 +1,6 @@
 """The manual's examples run as written, on toy text and with the shipped configs shrunk."""
 
+import json
 import re
 import shlex
 import shutil
@@ -37,26 +38,32 @@ def follow(nmt, example, toy, tmp_path, monkeypatch):
         for suffixes, big, small in ((("en", "src"), toy.src, toy.dev_src), (("de", "dst"), toy.dst, toy.dev_dst)):
             for suffix in suffixes:
                 shutil.copy(big if name in ("train", "own", "back") else small, f"{name}.{suffix}")
+    pairs = zip(read_lines(toy.src), read_lines(toy.dst))
+    variant = '<tuv xml:lang="{}"><seg>{}</seg></tuv>'.format
+    units = "".join(f"<tu>{variant('en', source)}{variant('de', target)}</tu>" for source, target in pairs)
+    Path("memory.tmx").write_text(f'<tmx version="1.4"><header srclang="en"/><body>{units}</body></tmx>')
     write_lines(Path("test.classes"), [re.sub(r"\S+", "number", line) for line in read_lines(toy.dev_dst)])
     write_lines(Path("tagged.en"), factored_pairs(400, 1)[0])
 
     def follow(page, text):
-        output = ""
+        outputs = []
         for line in example(page, text).replace("\\\n", "").splitlines():
             command, _, pipeline = line.partition(" | ")
             words = ["--input" if word == "<" else word for word in shlex.split(command, comments=True)]
             if words[0] == "nmt":
                 code, output, log = nmt(*words[1:], *["--compile", "off"] * (words[1] == "train"))
                 assert code == 0, log
+                outputs.append(output)
             if pipeline:
                 assert run(["bash", "-o", "pipefail", "-c", pipeline], input=output).returncode == 0
-        return output
+        return outputs
 
     return follow
 
 
-def test_from_two_raw_files_to_a_tuned_and_exported_model(follow, example, capsys):
-    assert len(follow("README.md", "--folder runs/ende").splitlines()) == 20
+def test_from_a_translation_memory_to_a_tuned_and_exported_model(follow, example, capsys):
+    assert len(follow("README.md", "--folder runs/ende")[1].splitlines()) == 20
+    assert "width 16" in Path("report.html").read_text()
     exec(example("README.md", "import tickmt"), {})
     follow("training.md", "--init-from runs/ende")
     assert status(Path("runs/tuned"))["state"] == "finished"
@@ -69,7 +76,7 @@ def test_from_two_raw_files_to_a_tuned_and_exported_model(follow, example, capsy
 @pytest.mark.slow
 def test_translating(follow, example):
     exec(example("translating.md", "import tickmt"), {})
-    assert "the mean of steps" in follow("translating.md", "nmt average")
+    assert "the mean of steps" in follow("translating.md", "nmt average")[-1]
 
 
 @pytest.mark.slow
@@ -82,11 +89,19 @@ def test_a_ticker_and_mixed_corpora(follow, example):
 
 
 @pytest.mark.slow
+def test_cleaning_and_augmenting(follow):
+    follow("cleaning.md", "--rejected")
+    assert read_lines(Path("rejected.jsonl"))
+    follow("augmentation.md", "--stand-ins")
+    assert "everyday" in json.loads(follow("augmentation.md", "--everyday")[-1])
+
+
+@pytest.mark.slow
 def test_other_models(follow):
     follow("data.md", "train.de --type bpe")
     follow("models.md", "--config inflection")
-    assert len(follow("models.md", "--models").splitlines()) == 20
-    assert len(follow("models.md", "--feat-vocs").splitlines()) == 400
+    assert len(follow("models.md", "--models")[-1].splitlines()) == 20
+    assert len(follow("models.md", "--feat-vocs")[-1].splitlines()) == 400
     follow("models.md", "--config lm")
     assert len(read_lines(Path("ranked.tsv"))) == 20
 

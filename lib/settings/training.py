@@ -41,7 +41,7 @@ class RunSettings:
 
     folder: str = setting("", "The run folder. The same command resumes the run in it.")
     config: str = setting("", "A YAML file with any of these settings as keys, or a shipped config's name.")
-    end_of_params: bool = setting(False, "Marks a command as whole; needed when there is no config.")
+    end_of_params: bool = setting(False, "Marks a command as whole; needed with --ivoc and no config.")
     seed: int = setting(42, "Seed of the first weights, the data's order and dropout.", below=2**32)
     tickers: dict[str, Any] = setting({}, "Your own tickers: {'package.Class' or 'file.py:Class': arguments}.")
 

@@ -13,7 +13,6 @@ import numpy as np
 
 from ..ragged import Array, Ragged, offsets, ranges
 from ..shuffle import scramble
-from ..stand_ins import STAND_INS
 from ..text import tidy
 from ..voc import EOS, SubwordVoc
 
@@ -136,16 +135,11 @@ class Lexicon:
         """Tells for each entry whether its text passes the test."""
         return np.array([test(text) for text in self.texts], bool)
 
-    def encode(self, texts: Sequence[str], skip: int = 0) -> Ragged:
-        """Returns the ids that each text has after a space, without EOS and without the first `skip` of them."""
+    def encode(self, texts: Sequence[str]) -> Ragged:
+        """Returns the ids that each text has after a space, without EOS."""
         encoded = self.voc.encode([tidy(text) for text in texts])
-        lengths = encoded.lengths - 1 - skip
-        return Ragged(encoded.ids[ranges(encoded.bounds[:-1] + skip, lengths)], offsets(lengths))
-
-    @cached_property
-    def glued(self) -> Ragged:
-        """Each word's ids where it follows a stand-in, with no space between."""
-        return self.encode([STAND_INS[0] + text for text in self.texts], skip=2)  # That skips a space too.
+        lengths = encoded.lengths - 1
+        return Ragged(encoded.ids[ranges(encoded.bounds[:-1], lengths)], offsets(lengths))
 
     @cached_property
     def capitalised(self) -> Ragged:
