@@ -7,5 +7,4 @@ decay-policy: warmup_linear
 decay-steps: 10%
 moving-average: 0
 patience: 0
-translate-dev: true
 checkpoint-every-steps: 20%

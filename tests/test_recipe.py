@@ -49,10 +49,12 @@ def test_other_budgets_are_refused(text):
 
 @given(powers(1, 10), powers(10, 21), st.integers(1, 64))
 def test_every_situation_gives_a_run_that_uses_all_ranks_and_grows_with_its_budget(tokens, work, ranks):
-    short, long = (chosen(Situation(tokens, ranks=ranks, work=amount), budget="1h") for amount in (work, 10 * work))
+    short, long = (
+        chosen(Situation(tokens, longest=700, ranks=ranks, work=amount), budget="1h") for amount in (work, 10 * work)
+    )
     assert short.hp["hid_size"] <= long.hp["hid_size"]
     assert short.batches_per_update(ranks) % ranks == 0
-    assert short.batch_len > short.max_srclen + 1
+    assert short.batch_len >= 700
     assert 0 < short.learning_rate < 0.02
 
 
@@ -65,11 +67,27 @@ def test_millions_of_pairs_on_gpus_get_transformer_base_and_a_laptop_gets_less()
 
 
 def test_a_flag_overrides_one_choice_and_the_others_suit_it():
-    plain = chosen(Situation())
-    own = chosen(Situation(), hp={"hid_size": 640, "len_alpha": 0.6}, epochs=50, clean=False)
+    plain = chosen(Situation(dev_pairs=100))
+    own = chosen(Situation(dev_pairs=100), hp={"hid_size": 640, "len_alpha": 0.6}, epochs=50, clean=False)
     assert (own.hp["hid_size"], own.hp["num_heads"], own.epochs, own.clean) == (640, 10, 50, False)
     assert own.learning_rate < plain.learning_rate and own.hp["res_dropout"] > plain.hp["res_dropout"]
     assert plain.fit_len_alpha and not own.fit_len_alpha
+
+
+@pytest.mark.parametrize("width", [100, 300, "128"])
+def test_any_even_width_gets_heads_that_fit(width):
+    hp = configure({"hp": {"hid_size": width}}).hp
+    assert int(width) % (2 * hp["num_heads"]) == 0
+
+
+def test_a_budget_that_cannot_be_used_up_does_not_change_the_recipe():
+    long, longer = (chosen(Situation(3e4, longest=50, work=work), budget="8h") for work in (1e16, 1e18))
+    assert long == longer
+
+
+def test_shares_that_overflow_only_with_the_chosen_ones_are_refused_at_once(toy):
+    with pytest.raises(UsageError, match="add up to"):
+        prepare_and_choose(configure({"train_src": toy.src, "train_dst": toy.dst, "augment_typos": 0.95}))
 
 
 def test_a_command_with_ivoc_and_no_config_chooses_nothing(toy):
@@ -89,7 +107,9 @@ def test_given_word_vocabularies_get_no_augmentation(toy):
 
 
 def test_fine_tuning_makes_more_updates_and_fewer_passes_on_a_larger_corpus(trained):
-    small, large = (chosen(Situation(tokens), config="finetune", init_from=trained) for tokens in (5e3, 5e6))
+    small, large = (
+        chosen(Situation(tokens, longest=50), config="finetune", init_from=trained) for tokens in (5e3, 5e6)
+    )
     assert small.epochs > large.epochs
     assert small.epochs * 5e3 / small.batch_len < large.epochs * 5e6 / large.batch_len
     assert small.hp["hid_size"] == large.hp["hid_size"] == 32
@@ -146,3 +166,5 @@ def test_two_ranks_agree_on_a_plan_and_store_the_length_penalty(toy, tmp_path):
     config = stored(tmp_path)
     assert status(tmp_path)["step"] == config["num-batches"]
     assert f"len_alpha {config['hp']['len_alpha']:g}, which gives" in result.stderr
+    again = configure({"folder": tmp_path, "budget": "15s", **files, **SMALL})
+    assert (again.hp["len_alpha"], again.fit_len_alpha) == (config["hp"]["len_alpha"], False)

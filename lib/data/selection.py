@@ -68,8 +68,16 @@ class Selection:
     @cached_property
     def target_tokens(self) -> int:
         """The number of tokens on the last side of the kept examples, with EOS."""
-        chunks = (self.kept[start : start + _CHUNK_LINES] for start in range(0, len(self.kept), _CHUNK_LINES))
-        return sum(int(self.corpus.sides[-1].lengths_of(chunk).sum()) for chunk in chunks)
+        return sum(int(lengths[-1].sum()) for lengths in self._kept_lengths())
+
+    @cached_property
+    def longest(self) -> int:
+        """The most tokens on any side of a kept example, with EOS."""
+        return max(int(lengths.max()) for lengths in self._kept_lengths())
+
+    def _kept_lengths(self) -> Iterator[Array]:
+        for start in range(0, len(self.kept), _CHUNK_LINES):
+            yield np.stack([side.lengths_of(self.kept[start : start + _CHUNK_LINES]) for side in self.corpus.sides])
 
     def count_among(self, columns: Sequence[Sequence[str]]) -> int:
         """Returns how many of the examples with this text, as [columns][examples], are trained on too."""

@@ -312,6 +312,9 @@ class Settings(
             "averaging checkpoints needs --checkpoint-every-steps": (
                 (self.avg_checkpoint_every or self.average_checkpoints > 1) and not self.checkpoint_every_steps
             ),
+            "a budget counts updates from 0, so it cannot go with pre-init-state-checkpoint": (
+                self.budget and self.pre_init_state_checkpoint
+            ),
             "pre-init-state-checkpoint needs --pre-init-model-checkpoint": (
                 self.pre_init_state_checkpoint and not self.pre_init_model_checkpoint
             ),

@@ -28,7 +28,8 @@ def announce_plan(run: Run, prepared: Prepared, forecast: Forecast) -> dict[str,
     log.info("The plan; a flag or an --hp key overrides any of these choices:")
     for label, text in summary.items():
         log.info("%s", _row(label, text))
-    for label, text in zip(("Source sample", "Target sample"), _sample(prepared)):
+    sample = _sample(prepared)
+    for label, text in zip(("Source sample", "Target sample") if len(sample) > 1 else ["Sample"], sample):
         # This logger's lines do not reach train.log, as the run folder must hold no training text.
         logging.getLogger("tickmt").info("%s", _row(label, text))
     end = datetime.now() + timedelta(seconds=min(forecast.seconds, 1e9))

@@ -59,6 +59,7 @@ class Prepared:
     def with_settings(self, settings: Settings) -> "Prepared":
         """Returns the same text with the models and the batches of other settings, which keep the same pairs."""
         models = self.models.with_hp_of(settings)
+        refuse_unsuitable(settings, models.text_fields, models.writes_source)
         if settings.augment_stand_ins != self.settings.augment_stand_ins:
             has_stand_ins = settings.augment_stand_ins > 0
             models = models.with_text_habits(self.selections, self.earlier_models, has_stand_ins, self.languages)

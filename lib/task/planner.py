@@ -42,6 +42,8 @@ def situation_of(prepared: Prepared, ranks: int) -> Situation:
     specs = [model.spec for model in prepared.models.models]
     return Situation(
         corpus_tokens=sum(selection.target_tokens for selection in prepared.selections),
+        longest=max(selection.longest for selection in prepared.selections),
+        dev_pairs=len(prepared.plan.dev_sets[0].batch) if prepared.plan.dev_sets else 0,
         dev_tokens=sum(dev_set.batch.tokens([-1]) for dev_set in prepared.plan.dev_sets),
         vocabulary=len(prepared.models.text_fields[-1].voc),
         is_joint=len({spec.vocs[role].fingerprint for spec in specs for role in spec.ROLES}) == 1,

@@ -16,17 +16,16 @@ from ..settings import schema, training
 from ..settings.augmentation import AugmentationSettings
 from ..settings.duration import parse_duration
 from ..settings.layering import override
-from ..settings.model import model_options
+from ..settings.model import ModelHp, model_options
 from ..settings.sources import read_yaml, shipped_configs
 from ..settings.span import Span
-from ..settings.training import Draft, Recipe, Settings
+from ..settings.training import Draft, OptimizerOptions, Recipe, Settings
 from ..train.folder import RunFolder
 from .model_set import factor_roles, voc_path
-from .registry import task_of_model
+from .registry import task_of_model, task_of_run
 from .rules import SELF_CHOOSING, Situation, choose_for_fine_tuning, choose_for_new_model
 
 LIMITS = ("num_batches", "epochs")
-_SHAPE_THE_BATCHES = ("hp", "optimizer_opts", "max_srclen", "max_dstlen")
 # What fine-tuning inherits. Nothing here names a file or a service, and classes must be named again.
 _INHERITED = {
     *schema.fields(AugmentationSettings),
@@ -55,6 +54,10 @@ def choose_recipe(given: dict[str, Any], config: str, resumed: RunFolder | None)
         config = config or _implied_config(given, parent)
         rules = _rules_of(config, parent)
         recipe = _compose(given, rules or config, parent, read_shipped)
+        if config == "default" and parent:  # It lends fine-tuning its cleaning.
+            recipe.settings["clean"] = True
+        if rules == "default" and given.get("pre_init_model_checkpoint") and "hid_size" not in given.get("hp", {}):
+            raise UsageError("default would choose a model that the starting weights do not fit; give --init-from")
         draft = Draft(rules, recipe.settings, given) if rules or given.get("budget") else None
         return recipe._replace(config=config or recipe.config), draft
     stored, about = resumed.read_config()
@@ -73,12 +76,14 @@ def choose_recipe(given: dict[str, Any], config: str, resumed: RunFolder | None)
 
 def fit(recipe: Recipe, draft: Draft, situation: Situation, measured: Mapping[str, Any] | None = None) -> Settings:
     """Returns the settings that the draft's rules choose in this situation, with the `measured` ones over those."""
+    given = _with_checked_numbers(draft.given)
     chosen: dict[str, Any] = {}
     if draft.rules == "default":
-        chosen = choose_for_new_model(situation, draft.given)
+        chosen = choose_for_new_model(situation, given)
     elif draft.rules == "finetune":
-        inherited = {name: draft.fixed[name] for name in _SHAPE_THE_BATCHES if name in draft.fixed}
-        chosen = choose_for_fine_tuning(situation, override(inherited, draft.given))
+        inherited = {name: draft.fixed[name] for name in ("hp", "optimizer_opts") if name in draft.fixed}
+        chosen = choose_for_fine_tuning(situation, override(inherited, given))
+        chosen["translate_dev"] = len(task_of_run(override(draft.fixed, given)).spec_type.ROLES) > 1
     settings = override(draft.fixed, schema.check(Settings, schema.merge(chosen, measured or {})))
     recipe = Recipe(recipe.config, settings, draft.given.get("budget", ""), is_fitted=True)
     return Settings(**override(beneath(recipe, draft.given), draft.given), recipe=recipe, draft=draft)
@@ -108,10 +113,20 @@ def names_vocabulary(given: Mapping[str, Any]) -> bool:
     return bool(given.get("ivoc")) or any(options.inp_voc for options in model_options(given).values())
 
 
+def _with_checked_numbers(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the settings with the nested ones checked too, since the rules compute with those."""
+    return dict(given) | {
+        "hp": schema.check(ModelHp, schema.subset(ModelHp, given.get("hp", {})), "hp"),
+        "optimizer_opts": schema.check(OptimizerOptions, given.get("optimizer_opts", {}), "optimizer option"),
+    }
+
+
 def _implied_config(given: Mapping[str, Any], parent: RunFolder | None) -> str:
     """Returns the self-choosing config of a command that names none, or nothing if it does not get one."""
-    if parent:  # A schedule that was fitted to the parent's corpus would not suit another.
-        return "finetune" if (parent.read_config()[1].get("recipe") or {}).get("is_fitted") else ""
+    if parent:
+        # A schedule that was fitted to the parent's corpus would not suit another.
+        is_fitted = (parent.read_config()[1].get("recipe") or {}).get("is_fitted")
+        return "default" if is_fitted or given.get("budget") or given.get("train") else ""
     has_own_model = given.get("config") and given.get("hp")
     if names_vocabulary(given) or has_own_model:
         return ""

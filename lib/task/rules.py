@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..settings.layering import override_hp
+from ..settings.schema import merge
 from ..settings.training import Settings
 
 SELF_CHOOSING = ("default", "finetune")
 DEV_TRANSLATION_COST = 4  # Translating a token with a beam takes about as long as training on so many.
+MIN_PAIRS_FOR_LENGTH_PENALTY = 50  # Fewer dev pairs would choose it by chance.
 _HOUR = 3600
 _TOKENS_PER_WEIGHT = 4  # A larger model is better only if the run shows it this many tokens for each weight.
 _R_DROP_PASSES = 80  # From here on, half as many passes with R-Drop are better.
@@ -59,6 +61,8 @@ class Situation:
     """What the rules go by. The defaults stand in for a corpus that has not been read yet."""
 
     corpus_tokens: float = 1e6  # The target tokens in an epoch.
+    longest: int = _MAX_BATCH_LEN  # A batch must hold a sentence of so many tokens.
+    dev_pairs: int = 0
     dev_tokens: int = 0
     vocabulary: int = 8000
     is_joint: bool = False  # Whether every model has one vocabulary for both sides.
@@ -98,31 +102,20 @@ def cost_per_token(hp: Mapping[str, Any], vocabulary: int) -> float:
 def choose_for_new_model(situation: Situation, given: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the settings of `default` that vary. They suit what the user has `given`, which overrides them."""
     given_hp = given.get("hp", {})
-    size = _choose_size(situation, given)
-    hp = _architecture(size, given_hp) | {"share_emb": situation.is_joint}
-    tokens = _tokens_seen(situation, given, override_hp(hp, given_hp), _passes_from_scratch(situation))
-    has_r_drop = given.get("model", Settings.model) == "transformer" and not given.get("models")
-    if has_r_drop and situation.work and tokens >= _R_DROP_PASSES * situation.corpus_tokens:
+    hp = _architecture(_choose_size(situation, given), given_hp) | {"share_emb": situation.is_joint}
+    tokens = _tokens_seen(situation, given, override_hp(hp, given_hp))
+    is_plain_transformer = given.get("model", Settings.model) == "transformer" and not given.get("models")
+    if is_plain_transformer and situation.work and tokens >= _R_DROP_PASSES * situation.corpus_tokens:
         hp["r_drop"] = 1.25
-        tokens = _tokens_seen(situation, given, override_hp(hp, given_hp), 0)
-    passes = tokens / situation.corpus_tokens
-    can_memorise = 2 * _layer_weights(override_hp(hp, given_hp)) > situation.corpus_tokens
-    most_dropout = (0.2 if "r_drop" in hp else 0.3) if can_memorise else 0.1
-    hp["res_dropout"] = round(_clip(0.065 * math.log2(passes / 3), 0, most_dropout), 2)
-    repeats_often = can_memorise and passes >= 10
-    hp["label_smoothing"] = 0.2 if repeats_often and "r_drop" not in hp else 0.1
-    updates = tokens / _update_tokens(tokens)
-    rate = 0.01 * (128 / given_hp.get("hid_size", size.width)) ** 0.5 * min(1, 3500 / updates) ** 0.3
+    final_hp = override_hp(hp, given_hp)
+    tokens = _tokens_seen(situation, given, final_hp)
     chosen = {
         "hp": hp,
-        "learning_rate": float(f"{min(rate, 0.012):.2g}"),
-        "optimizer_opts": {"weight_decay": 0.2 if repeats_often else 0.1},
-        "fit_len_alpha": not given.get("models"),
+        "learning_rate": _learning_rate(final_hp["hid_size"], tokens, given.get("optimizer", "muon")),
+        "fit_len_alpha": situation.dev_pairs >= MIN_PAIRS_FOR_LENGTH_PENALTY and not given.get("models"),
     }
-    chosen |= {name: share for name, share in AUGMENTATIONS.items() if name in situation.augmentations}
-    if passes < _SUBWORD_DROPOUT_PASSES or not can_memorise:
-        chosen.pop("subword_dropout", None)
-    return chosen | _schedule(situation, given, tokens, _passes_from_scratch(situation))
+    regularisation = _regularisation(situation, final_hp, tokens / situation.corpus_tokens)
+    return merge(chosen, regularisation, _schedule(situation, given, tokens, _passes_from_scratch(situation)))
 
 
 def choose_for_fine_tuning(situation: Situation, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -145,12 +138,37 @@ def _passes_from_scratch(situation: Situation) -> float:
     return float(f"{min(passes, 1e10 / situation.corpus_tokens):.2g}")
 
 
+def _learning_rate(width: int, tokens: float, optimizer: str) -> float:
+    """Returns the highest rate, which is lower for a wider model and for a longer run."""
+    updates = tokens / _update_tokens(tokens)
+    rate = 0.01 * (128 / width) ** 0.5 * min(1, 3500 / updates) ** 0.3
+    return float(f"{min(rate, 0.012 if optimizer == 'muon' else 0.002):.2g}")
+
+
+def _regularisation(situation: Situation, hp: Mapping[str, Any], passes: float) -> dict[str, Any]:
+    """Returns dropout, label smoothing, weight decay and augmentation. The more passes, the more of them."""
+    has_r_drop = bool(hp.get("r_drop"))
+    can_memorise = 2 * _layer_weights(hp) > situation.corpus_tokens
+    most_dropout = (0.2 if has_r_drop else 0.3) if can_memorise else 0.1
+    repeats_often = can_memorise and passes >= 10
+    shares = {name: share for name, share in AUGMENTATIONS.items() if name in situation.augmentations}
+    if passes < _SUBWORD_DROPOUT_PASSES or not can_memorise:
+        shares.pop("subword_dropout", None)
+    return shares | {
+        "hp": {
+            "res_dropout": round(_clip(0.065 * math.log2(passes / 3), 0.0, most_dropout), 2),
+            "label_smoothing": 0.2 if repeats_often and not has_r_drop else 0.1,
+        },
+        "optimizer_opts": {"weight_decay": 0.2 if repeats_often else 0.1},
+    }
+
+
 def _choose_size(situation: Situation, given: Mapping[str, Any]) -> Size:
     """Returns the largest model that the corpus deserves, and that the run is long enough for."""
     chosen = SIZES[0]
     for size in SIZES:
         hp = _architecture(size, {})
-        tokens = _tokens_seen(situation, given, hp, _passes_from_scratch(situation))
+        tokens = _tokens_seen(situation, given, hp)
         if situation.corpus_tokens >= size.corpus_tokens and tokens >= _TOKENS_PER_WEIGHT * _layer_weights(hp):
             chosen = size
     return chosen
@@ -158,10 +176,12 @@ def _choose_size(situation: Situation, given: Mapping[str, Any]) -> Size:
 
 def _architecture(size: Size, given_hp: Mapping[str, Any]) -> dict[str, Any]:
     width = given_hp.get("hid_size", size.width)
+    # Rotary positions need heads of an even width.
+    head_counts = (width // 64 if width > 256 else 4, 4, 6, 5, 3, 2)
     return {
         "hid_size": width,
         "ff_size": 2 * width if width < 512 else 11 * width // 4,
-        "num_heads": width // 64 if width > 256 and width % 64 == 0 else 4,
+        "num_heads": next((count for count in head_counts if width % (2 * count) == 0), 1),
         "num_layers_enc": size.encoder_layers,
         "num_layers_dec": size.decoder_layers,
     }
@@ -178,10 +198,14 @@ def _layer_weights(hp: Mapping[str, Any]) -> int:
     return encoder_layers * (attention + feed_forward) + decoder_layers * (2 * attention + feed_forward)
 
 
-def _tokens_seen(situation: Situation, given: Mapping[str, Any], hp: Mapping[str, Any], passes: float) -> float:
-    """Returns the target tokens of the whole run: by the budget, or by the user's limits, or else in those `passes`."""
+def _tokens_seen(situation: Situation, given: Mapping[str, Any], hp: Mapping[str, Any], passes: float = 0) -> float:
+    """Returns the target tokens of the whole run, by the budget or by the user's limits.
+
+    Without either, it makes those `passes`, or else as many as suit a new model.
+    """
     if situation.work:
-        return situation.work / cost_per_token(hp, situation.vocabulary)
+        affordable = situation.work / cost_per_token(hp, situation.vocabulary)
+        return min(affordable, most_passes("default") * situation.corpus_tokens)
     limits = []
     if given.get("epochs"):
         limits.append(given["epochs"] * situation.corpus_tokens)
@@ -191,7 +215,7 @@ def _tokens_seen(situation: Situation, given: Mapping[str, Any], hp: Mapping[str
             batch_len, batches = _batches(situation, given, tokens)
             tokens = updates * batch_len * batches
         limits.append(tokens)
-    return min(limits, default=passes * situation.corpus_tokens)
+    return min(limits, default=(passes or _passes_from_scratch(situation)) * situation.corpus_tokens)
 
 
 def _update_tokens(tokens: float) -> float:
@@ -205,8 +229,9 @@ def _batches(situation: Situation, given: Mapping[str, Any], tokens: float) -> t
     each_rank = math.ceil(wanted / situation.ranks / given.get("batch_len", _MAX_BATCH_LEN))
     each_rank = given.get("optimizer_opts", {}).get("sync_every_steps") or (1 if "batch_len" in given else each_rank)
     batches = given.get("update_batches") or each_rank * situation.ranks
-    longest = max(given.get(name, getattr(Settings, name)) for name in ("max_srclen", "max_dstlen"))
-    batch_len = max(round(min(wanted / batches, _MAX_BATCH_LEN), -2), _MIN_BATCH_LEN, 2 * longest)
+    batch_len = max(
+        round(min(wanted / batches, _MAX_BATCH_LEN), -2), _MIN_BATCH_LEN, min(situation.longest, _MAX_BATCH_LEN)
+    )
     return given.get("batch_len", int(batch_len)), batches
 
 

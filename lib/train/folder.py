@@ -76,10 +76,14 @@ class RunFolder:
         stored = {ABOUT: about} | {schema.dashed(name): value for name, value in values.items()}
         write_text(self.config, yaml.safe_dump(stored, sort_keys=False, allow_unicode=True))
 
-    def store_hp(self, **hp: Any) -> None:
-        """Changes some hyperparameters in config.yaml."""
+    def store_len_alpha(self, len_alpha: float) -> None:
+        """Puts a fitted length penalty into config.yaml and its recipe, so that neither asks for the fitting again."""
         stored = read_yaml(self.config)
-        stored["hp"] |= hp
+        stored = schema.merge(stored, {"hp": {"len_alpha": len_alpha}, "fit-len-alpha": False})
+        if recipe := stored[ABOUT].get("recipe"):
+            recipe["settings"] = schema.merge(
+                recipe["settings"], {"hp": {"len_alpha": len_alpha}, "fit_len_alpha": False}
+            )
         write_text(self.config, yaml.safe_dump(stored, sort_keys=False, allow_unicode=True))
 
     def write_status(self, state: str, reason: str = "", step: int | None = None, **facts: Any) -> None:

@@ -15,7 +15,6 @@ from .metrics import Scoring
 
 _STRONGER_PENALTIES = (1.3, 1.6, 2.0)
 _LONG_ENOUGH = 0.98  # Of the references' length.
-_MIN_PAIRS = 50  # Fewer would choose by chance.
 
 
 class Trial(NamedTuple):
@@ -48,12 +47,12 @@ class LengthPenaltyTicker(Ticker):
 
     def on_finished(self, run: Run) -> None:
         """Chooses the penalty, and writes it into config.yaml."""
-        if not run.is_finished or len(self.dev_set.batch) < _MIN_PAIRS:
+        if not run.is_finished:
             return
         with run.step.using_weights(run.ranks.on_master(lambda: read_arrays(run.folder.checkpoints.find())[0])):
             best = best_trial(lambda len_alpha: self._try_out(run, len_alpha))
         self.engines[self.dev_set.model] = self._engine_with(best.len_alpha)
-        run.ranks.on_master(lambda: run.folder.store_hp(len_alpha=best.len_alpha))
+        run.ranks.on_master(lambda: run.folder.store_len_alpha(best.len_alpha))
         scores = ", ".join(f"{self.dev_set.name}/{name} {score:.4g}" for name, score in best.scores.items())
         log.info("The length penalty is len_alpha %g, which gives %s", best.len_alpha, scores)
 
