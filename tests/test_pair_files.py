@@ -310,6 +310,29 @@ def test_data_that_looks_like_a_header_or_like_quoting_is_kept():
     assert read(save("a.csv", table([("id", "en"), indonesian[0][::-1]])), source="en")[0] == indonesian
 
 
+@pytest.mark.parametrize(
+    "header",
+    ["Original,Übersetzung", "question,answer", "Text,Translation", "sentence1,sentence2", "Spalte 1,Spalte 2", "0,1"],
+)
+def test_a_header_that_names_no_language_is_no_pair(header):
+    assert read(save("a.csv", f"{header}\r\n{table(PAIRS)}"))[0] == LINES
+    assert read(save("indexed.csv", f",{header}\r\n{table(NUMBERED)}"))[0] == LINES
+
+
+@pytest.mark.parametrize(
+    "first", [("Hi", "Hallo"), ("Question", "Question"), ("Part 1", "Teil 1"), ("7", "8"), ("a b", "b a")]
+)
+def test_a_short_first_pair_is_no_header(first):
+    assert read(save("a.csv", table([first, *PAIRS])))[0] == [first, *LINES]
+
+
+def test_the_rest_of_a_tsv_file_tells_whether_the_quotes_around_a_cell_are_text():
+    filler = [("Yes.", "Ja.")] * 300
+    pairs = [('"Stop!"', '"Halt!"'), *filler, ('It says "open".', 'Da steht "offen".')]
+    assert read(save("corpus.tsv", "".join(f"{source}\t{target}\n" for source, target in pairs)))[0] == pairs
+    assert read(save("sheet.tsv", table([*filler, *pairs], "\t")))[0] == filler + pairs
+
+
 def test_later_files_are_turned_to_fit_the_first_or_refused():
     pairs, reader = read(save("a.tmx", FILES["a.tmx"]), save("b.csv", table([("German", "English"), *SWAPPED])))
     assert pairs == LINES * 2

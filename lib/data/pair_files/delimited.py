@@ -109,15 +109,22 @@ def _likely_delimiter(top: Sequence[str], path: str, request: Request) -> str:
 def _has_quoting(path: str, top: Sequence[str]) -> bool:
     """Tells whether quotes in a TSV file enclose cells, as a spreadsheet's do, or are text, as in most corpora.
 
-    They are text if reading them as quoting fails, or swallows whole rows, before anything has shown that they quote.
+    A doubled quote or a line break within a cell shows that they quote. Before either, they are text if reading them
+    as quoting fails or swallows whole rows. Without either, they are text if a cell has a quote that is not doubled.
     """
     if any(map(_ESCAPED_QUOTE.search, top)):
         return True
+    has_bare_quote = False
     try:
-        for row in _parse(text_lines(path), path, "\t"):
+        for line, row in zip(text_lines(path), _parse(text_lines(path), path, "\t")):
             for cell in row.cells:
                 if "\n" in cell:
                     return not _TAB_BETWEEN_CELLS.search(cell)
+                if '"' in cell:
+                    doubled = cell.replace('"', '""')
+                    if f'"{doubled}"' in line:
+                        return True
+                    has_bare_quote = True
     except UsageError:
         return False
-    return True
+    return not has_bare_quote

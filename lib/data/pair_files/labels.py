@@ -15,6 +15,14 @@ _ROLES = {
     **dict.fromkeys("ziel zieltext übersetzung cible traduction destino traducción".split(), TARGET),
 }
 _FILLERS = set("text texts sentence sentences segment string phrase term language lang in".split())
+# These words make the names of columns that tell neither a language nor a side.
+_GENERIC_WORDS = {
+    *_ROLES,
+    *_FILLERS,
+    *"question answer prompt completion response instruction summary before after old new".split(),
+    *"correct corrected correction incorrect wrong error noisy clean complex simple simplified word lemma form".split(),
+    *"col column unnamed index comment note notes context".split(),
+}
 _MAX_CHARS = 60
 _BRACKETS = re.compile(r"[(\[]([^()\[\]]*)[)\]]")
 _SEPARATORS = re.compile(r"[\s_:.*#/-]+|(?<=[a-z])(?=[A-Z][a-z])")
@@ -58,6 +66,24 @@ def header_evidence(labels: Sequence[Label]) -> int:
     if len(languages) > 1 or len(roles) > 1:
         return 2
     return int(bool(languages) and any(label.role in roles and not label.language for label in labels))
+
+
+def is_generic_header(names: Sequence[str]) -> bool:
+    """Tells whether a row is a header although it names no side: "question, answer", "Spalte1, Spalte2" or "0, 1"."""
+    filled = [tidy(name) for name in names if name.strip()]
+    if len({name.casefold() for name in filled}) < len(filled):  # "Question, Question" is English and French.
+        return False
+    stems = [name.rstrip("0123456789") for name in filled]
+    numbers = [name.removeprefix(stem) for name, stem in zip(filled, stems)]
+    first_number = 1 if stems[0] else 0  # Spreadsheets number their columns from 1, and pandas from 0.
+    if len(set(stems)) == 1 and numbers == [str(first_number + index) for index in range(len(filled))]:
+        return True
+    return all(map(_is_generic, stems))
+
+
+def _is_generic(name: str) -> bool:
+    words = {word.casefold() for word in _SEPARATORS.split(name) if len(word) > 1}  # A letter numbers text_a.
+    return bool(words) and words <= _GENERIC_WORDS
 
 
 def _language(word: str, wanted: Languages) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..text import tidy
 from .columns import MAX_COLUMNS, SAMPLE_ROWS, Table, cell_at, is_word_like
 from .entries import Request
-from .labels import header_evidence, label_of
+from .labels import header_evidence, is_generic_header, label_of
 
 _MAX_ROWS_ABOVE_HEADER = 10
 _MAX_FULL_ROWS_ABOVE_CODES = 2
@@ -73,7 +73,8 @@ def _unnamed_header(table: Table) -> int | None:
             return index
     known = [name.strip() for name in names if label_of(name, table.request.languages).language]
     names_one_side = len(known) == 1 and (len(known[0]) > _MAX_CODE_CHARS or all(map(_is_code_like, names)))
-    return index if names_one_side or names[0].strip().casefold() in ("id", "key") else None
+    starts_with_id = names[0].strip().casefold() in ("id", "key")
+    return index if names_one_side or starts_with_id or is_generic_header(names) else None
 
 
 def _is_code_like(name: str) -> bool:
