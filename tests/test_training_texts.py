@@ -57,6 +57,17 @@ def test_an_edited_file_is_read_again(toy):
     assert pairs_of(training_texts(settings)[0]) == DEV
 
 
+def test_rejected_lists_the_entries_that_reading_left_out_in_the_runs_direction(toy):
+    unfinished = '#, fuzzy\nmsgid "Open"\nmsgstr "Offen"\n\nmsgid "Close"\nmsgstr ""\n\n'
+    save("app.po", po([]) + unfinished + 'msgid "Yes"\nmsgstr "Ja"\n')
+    flags = toy.settings("run", **NO_PLAIN_TEXT, train="app.po", src_lang="de", dst_lang="en", rejected="out.jsonl")
+    assert tickmt.prepare(**flags) == (1, {"fuzzy": 1, "empty": 1})
+    assert list(map(json.loads, read_lines(Path("out.jsonl")))) == [
+        {"file": "app.po", "line": 4, "reason": "fuzzy", "src": "Offen", "dst": "Open"},
+        {"file": "app.po", "line": 8, "reason": "empty", "src": "", "dst": "Close"},
+    ]
+
+
 def test_corpora_take_pair_files_beside_text_with_tabs(toy):
     corpora = {
         "sheet": {"src": save("sheet.tsv", FILES["ids.tsv"])},

@@ -2,16 +2,17 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..atomic import atomic_write
-from ..data.selection import Selection
+from ..data.pair_files.reading import Pair
 from ..files import json_line, refuse_overwriting
 from ..settings import schema
 from ..settings.schema import setting
 from .configure import configure
+from .corpora import Prepared
 from .planner import prepare_and_choose
 
 
@@ -37,8 +38,10 @@ def prepare_text(flags: Mapping[str, Any]) -> PreparedCounts:
     refuse_overwriting(rejected, *_files_among(vars(settings)))
     prepared = prepare_and_choose(settings)
     if rejected:
-        _write_rejected(rejected, prepared.selections)
-    dropped = sum((Counter(selection.dropped) for selection in prepared.selections), Counter[str]())
+        _write_rejected(rejected, prepared)
+    dropped = Counter[str]()
+    for text, selection in zip(prepared.texts, prepared.selections):
+        dropped += Counter(text.left_out) + Counter(selection.dropped)
     return PreparedCounts(len(prepared.stream.examples), dict(dropped))
 
 
@@ -51,11 +54,17 @@ def _files_among(value: Any) -> Iterator[str]:
             yield from _files_among(item)
 
 
-def _write_rejected(path: str, selections: Sequence[Selection]) -> None:
-    """Writes a record for each dropped line. A language model's has an empty `dst`."""
+def _write_rejected(path: str, prepared: Prepared) -> None:
     with atomic_write(path) as output:
-        for selection in selections:
-            for index, reason, (source, *target) in selection.dropped_lines():
-                file, line = selection.corpus.source.place_of(index)
-                record = {"file": file, "line": line, "reason": reason, "src": source, "dst": "".join(target)}
-                output.write(f"{json_line(record)}\n".encode(errors="backslashreplace"))
+        for pair, reason in _rejected_pairs(prepared):
+            record = {"file": pair.file, "line": pair.line, "reason": reason, "src": pair.source, "dst": pair.target}
+            output.write(f"{json_line(record)}\n".encode(errors="backslashreplace"))
+
+
+def _rejected_pairs(prepared: Prepared) -> Iterator[tuple[Pair, str]]:
+    """Yields what each corpus lost in reading and then to the filters. A language model's targets are empty."""
+    for text, selection in zip(prepared.texts, prepared.selections):
+        if text.extract:
+            yield from text.extract.left_out_entries()
+        for index, reason, (source, *target) in selection.dropped_lines():
+            yield Pair(source, "".join(target), *selection.corpus.source.place_of(index)), reason

@@ -1,14 +1,14 @@
 """Finds the text that a run's settings name, in whatever files, and presents it as plain aligned lines."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import zip_longest
 
-from ..data.cache import Places, TextCorpus
+from ..data.cache import TextCorpus
 from ..data.languages import Languages, direction, languages_in_name, languages_of_files, parse_language
 from ..data.pair_files import plain
 from ..data.pair_files.entries import Request
-from ..data.pair_files.extract import extract
+from ..data.pair_files.extract import Extract, extract
 from ..data.pair_files.reading import TABLE_READERS
 from ..data.text import format_suffix, read_whole
 from ..data.text_field import TextField
@@ -29,10 +29,17 @@ class TrainingText:
     options: CorpusOptions
     paths: list[str]  # These are aligned plain files, or one pasted file.
     languages: Languages
-    # The rest is for text that was taken out of files with both languages.
-    places: Places | None = None
-    left_out: dict[str, int] = field(default_factory=dict)  # This counts the entries that were no pairs, by reason.
-    notes: list[str] = field(default_factory=list)  # There is a line for the log about each file.
+    extract: Extract | None = None  # This is set for text that was taken out of files with both languages.
+
+    @property
+    def left_out(self) -> dict[str, int]:
+        """The numbers of the files' entries that were no pairs, by reason."""
+        return self.extract.left_out if self.extract else {}
+
+    @property
+    def notes(self) -> list[str]:
+        """A line for the log about each file with both languages."""
+        return self.extract.notes if self.extract else []
 
     @property
     def tag(self) -> str:
@@ -41,7 +48,7 @@ class TrainingText:
 
     def with_fields(self, text_fields: Sequence[TextField], skip_bad_lines: bool) -> TextCorpus:
         """Returns the corpus whose sides these text fields make."""
-        return TextCorpus(self.paths, text_fields, skip_bad_lines, self.places)
+        return TextCorpus(self.paths, text_fields, skip_bad_lines, self.extract.places if self.extract else None)
 
 
 def training_texts(settings: Settings) -> list[TrainingText]:
@@ -129,7 +136,7 @@ def _extracted_text(
 ) -> TrainingText:
     found = extract(files, request, preferred, cache_dir)
     languages = request.languages.completed_by(found.languages)
-    return TrainingText(found.places.name, options, found.paths, languages, found.places, found.left_out, found.notes)
+    return TrainingText(found.places.name, options, found.paths, languages, found)
 
 
 def _plain_text(options: CorpusOptions, given: Languages, is_entry: bool) -> TrainingText:
@@ -162,9 +169,9 @@ def _refuse_idle_columns(settings: Settings, texts: Sequence[TrainingText]) -> N
     def has_table(paths: Sequence[str]) -> bool:
         return any(format_suffix(path) in TABLE_READERS for path in paths)
 
-    extracted = [text.options.src for text in texts if text.places]
+    extracted = [text.options.src for text in texts if text.extract]
     if settings.columns and not has_table([*extracted, *settings.train, *settings.dev, settings.test]):
         raise UsageError("--columns is for a table that is given as --train, --dev or --test; remove it")
     for text in texts:
-        if text.options.columns and not (text.places and has_table([text.options.src])):
+        if text.options.columns and not (text.extract and has_table([text.options.src])):
             raise UsageError(f"columns is for a table that is given as a src without a dst, unlike {text.name}")

@@ -1,7 +1,8 @@
 """Keeps the pairs of some files in the cache as two plain aligned files, with the place where each pair was found."""
 
+import json
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,9 +16,9 @@ from ..cache import Places, cache_folder, cached
 from ..languages import Languages
 from ..mapping import mapped
 from .entries import LanguageError, Request
-from .reading import PairReader, check_pair_files
+from .reading import Pair, PairReader, check_pair_files
 
-_VERSION = 1  # This is part of each folder's name, so raising it makes every file be read anew.
+_VERSION = 2  # This is part of each folder's name, so raising it makes every file be read anew.
 _PLACE = struct.Struct("=II")  # The index of a pair's file, and its line there.
 _PAIRS_PER_REPORT = 10_000
 
@@ -31,6 +32,12 @@ class Extract:
     languages: Languages  # These are only what the files tell.
     left_out: dict[str, int]  # This counts the entries that are no pairs, by reason.
     notes: list[str]  # There is a line for the log about each file.
+
+    def left_out_entries(self) -> Iterator[tuple[Pair, str]]:
+        """Yields the entries that `left_out` counts, each with its reason."""
+        with Path(self.paths[0]).with_name("left-out").open("rb") as file:
+            for fields, reason in map(json.loads, file):
+                yield Pair(*fields), reason
 
 
 def extract(paths: Sequence[str], request: Request, preferred: Languages, cache_dir: str = "") -> Extract:
@@ -59,11 +66,12 @@ def extract(paths: Sequence[str], request: Request, preferred: Languages, cache_
 
 
 def _fill(folder: Path, paths: Sequence[str], request: Request) -> dict[str, Any]:
-    reader = PairReader(request)
     indices: dict[str, int] = {}
     with ExitStack() as stack:
-        outputs = [stack.enter_context((folder / name).open("wb")) for name in ("source", "target", "places")]
-        sources, targets, places = outputs
+        names = ("source", "target", "places", "left-out")
+        outputs = [stack.enter_context((folder / name).open("wb")) for name in names]
+        sources, targets, places, left_out = outputs
+        reader = PairReader(request, lambda pair, reason: left_out.write(f"{json.dumps([pair, reason])}\n".encode()))
         bar = stack.enter_context(progress_bar())
         task = bar.add_task("", total=None)
         for count, pair in enumerate(reader.read(*paths)):

@@ -61,6 +61,7 @@ class PairReader:
     """Reads files one after another. The first that tells its languages fixes them, and later ones are turned."""
 
     request: Request
+    on_left_out: Callable[[Pair, str], object] = lambda pair, reason: None  # It is told of each entry that is no pair.
     languages: Languages = Languages()  # These are the languages that the files have told so far.
     left_out: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)  # There is a line for the log about each file.
@@ -95,13 +96,20 @@ class PairReader:
             reason = entry.left_out or self._fault(source, target, path, entry.line)
             if not reason and entry.languages not in directions:
                 directions[entry.languages] = self._direction(entry, path, directions)
-            if reason or not directions[entry.languages]:
-                left_out[reason or OTHER_LANGUAGES] += 1
-                continue
-            if directions[entry.languages] < 0:
+            way = directions.get(entry.languages)
+            if way is None:  # An entry that is left out settles nothing.
+                way = direction(entry.languages, self.wanted)
+            if way < 0:
                 source, target = target, source
-            count += 1
-            yield Pair(source, target, f"{path}#{entry.sheet}" if entry.sheet else path, entry.line)
+            pair = Pair(source, target, f"{path}#{entry.sheet}" if entry.sheet else path, entry.line)
+            if not (reason or way):
+                reason = OTHER_LANGUAGES
+            if reason:
+                left_out[reason] += 1
+                self.on_left_out(pair, reason)
+            else:
+                count += 1
+                yield pair
         if directions and not count:
             raise lacks_languages(path, directions, self.wanted)
         self.left_out += left_out
