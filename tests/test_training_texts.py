@@ -11,9 +11,11 @@ from test_pair_files import FILES, LINES, SWAPPED, po, save, table, tmx
 
 import tickmt
 from tickmt.errors import UsageError
+from tickmt.task.announcements import corpus_facts
 from tickmt.task.configure import configure
 from tickmt.task.corpora import prepare
 from tickmt.task.texts import training_texts
+from tickmt.train.folder import RunFolder
 
 TRAIN = list(zip(*toy_pairs(400, 1)))
 DEV = list(zip(*toy_pairs(20, 2)))
@@ -79,6 +81,24 @@ def test_corpora_take_pair_files_beside_text_with_tabs(toy):
     texts = training_texts(configure(toy.settings("run", **NO_PLAIN_TEXT, corpora=corpora)))
     assert list(map(pairs_of, texts[:4])) == [LINES, LINES, [("Yes", "Oui")], [pair[::-1] for pair in LINES]]
     assert texts[4].paths == ["pasted.tsv"]
+
+
+def test_a_run_that_began_on_text_with_tabs_keeps_reading_its_header_as_a_pair(toy):
+    """Folders from 0.2.0 have no facts about their corpora, and took every such file as it is."""
+    flags = toy.settings("run", **NO_PLAIN_TEXT, corpora={"own": {"src": "own.tsv"}})
+    save("own.tsv", table([("en", "de"), *TRAIN], "\t"))
+    new = prepare(configure(flags))
+    folder = RunFolder("run")
+    new.models.save(folder, new.settings)
+    folder.checkpoints.path.mkdir()
+    for path in (folder.checkpoints.model(1), folder.checkpoints.state(1)):
+        path.touch()
+    for _ in range(2):  # Each launch writes config.yaml anew.
+        resumed = prepare(configure(flags))
+        assert len(resumed.selections[0].corpus) == len(TRAIN) + 1
+        resumed.models.save(folder, resumed.settings, corpora=corpus_facts(resumed))
+    new.models.save(folder, new.settings, corpora=corpus_facts(new))
+    assert len(prepare(configure(flags)).selections[0].corpus) == len(TRAIN)
 
 
 @pytest.mark.parametrize(

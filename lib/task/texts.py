@@ -61,13 +61,16 @@ def training_texts(settings: Settings) -> list[TrainingText]:
         return [_monolingual_text(settings, options) for options in settings.corpus_options.values()]
     texts = []
     preferred = _languages_of_parent(settings)
-    for options in settings.corpus_options.values():
+    known_as_plain = _corpora_read_as_plain(settings)
+    for name, options in settings.corpus_options.items():
         request = _request(settings, options)
-        files = _pair_files(settings, options, request)
-        if files:
+        if name in known_as_plain:
+            texts.append(_plain_text(options, request.languages))
+        elif files := _pair_files(settings, options, request):
             texts.append(_extracted_text(files, options, request, preferred, settings.cache_dir))
         else:
-            texts.append(_plain_text(options, request.languages, is_entry=bool(settings.corpora)))
+            _refuse_unless_plain(options, is_entry=bool(settings.corpora))
+            texts.append(_plain_text(options, request.languages))
         if all(texts[-1].languages):
             preferred = texts[-1].languages
     _refuse_idle_columns(settings, texts)
@@ -106,10 +109,29 @@ def _has_targets(settings: Settings) -> bool:
     return len(task_of_run(vars(settings)).spec_type.ROLES) > 1
 
 
+def _begun_run(settings: Settings) -> RunFolder | None:
+    folder = RunFolder(settings.folder)
+    return folder if settings.folder and folder.config.exists() and folder.checkpoints.steps() else None
+
+
+def _corpora_read_as_plain(settings: Settings) -> list[str]:
+    """Returns the names of the corpora that the run has begun to train on as plain text, whatever they look like.
+
+    Read as tables, they would be other pairs, and the run could not resume.
+    """
+    own = _begun_run(settings)
+    if not own or settings.train or settings.no_skip:  # Those flags bring other files.
+        return []
+    stored, about = own.read_config()
+    names = list(stored.get("corpora") or [""])
+    if not isinstance(about.get("corpora"), list):  # A folder without that list knows no other kind of text.
+        return names
+    return [name for name, facts in zip(names, about["corpora"]) if isinstance(facts, dict) and facts.get("is_plain")]
+
+
 def _languages_of_parent(settings: Settings) -> Languages:
     """Returns the languages of the model that is fine-tuned. Once it has begun, the run has its own copy of them."""
-    own = RunFolder(settings.folder)
-    if settings.folder and own.config.exists() and own.checkpoints.steps():
+    if own := _begun_run(settings):
         return stored_languages(own) if own.read_config()[0].get("init_from") else Languages()
     parent = RunFolder(settings.init_from)
     return stored_languages(parent) if settings.init_from and parent.config.exists() else Languages()
@@ -139,20 +161,20 @@ def _extracted_text(
     return TrainingText(found.places.name, options, found.paths, languages, found)
 
 
-def _plain_text(options: CorpusOptions, given: Languages, is_entry: bool) -> TrainingText:
-    """Checks that the files are plain text, and takes the languages that are not `given` from their names."""
+def _refuse_unless_plain(options: CorpusOptions, is_entry: bool) -> None:
     if options.dst:
-        paths = [options.src, options.dst]
-        for path in paths:
+        for path in (options.src, options.dst):
             plain.refuse_as_plain(path, "give it as a src without a dst" if is_entry else "give it as --train")
-        plain.refuse_same_file(*paths)
-        named = languages_of_files(*paths)
+        plain.refuse_same_file(options.src, options.dst)
     else:
-        paths = [options.src]
-        plain.refuse_as_pasted(
-            options.src, "give it its format's suffix, or columns" if is_entry else "give it as --train"
-        )
-        named = languages_in_name(options.src)
+        remedy = "give it its format's suffix, or columns" if is_entry else "give it as --train"
+        plain.refuse_as_pasted(options.src, remedy)
+
+
+def _plain_text(options: CorpusOptions, given: Languages) -> TrainingText:
+    """Takes the languages that are not `given` from the files' names."""
+    paths = [options.src, options.dst] if options.dst else [options.src]
+    named = languages_of_files(*paths) if options.dst else languages_in_name(options.src)
     name = " and ".join(paths)
     way = direction(named, given)
     if way < 0 and options.dst:
