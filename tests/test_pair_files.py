@@ -150,6 +150,7 @@ FILES = {
     "joined.csv": table([("en", "de"), *PAIRS[:2], ("\ufeffen", "de"), *PAIRS[2:]]),
     "roles.csv": table([("Target (de)", "Source text (en)", "Comment"), *((*pair, "Is it so?") for pair in SWAPPED)]),
     "keys.csv": table([("id", "text_en", "text_de", "source"), *(("welcome", *pair, "Wikipedia") for pair in PAIRS)]),
+    "timed.csv": table([("en", "de", "ts"), *((*pair, 1700000000) for pair in PAIRS)]),
     "headless.en-de.csv": table(NUMBERED),
     "unnamed.en_de.csv": table([("Row", "Before", "After"), *NUMBERED]),
     "a.xlsx": workbook(
@@ -361,6 +362,7 @@ REFUSED = {
     "cut.mo": (mo(po(PAIRS))[:-9], "damaged"),
     "endless.mo": (struct.pack("<7I", 0x950412DE, 0, 2**32 - 1, 28, 28, 0, 0), "damaged"),
     "comma.csv": ("en,de\nYes,Ja\nWell, no,Nein\n", "line 3, has 3 cells instead of 2"),
+    "turned.csv": ("en,de\nYes,Ja\nde,en\nNein,No\n", "line 3, has the header again in another order"),
     "quote.csv": ('en,de\nYes,Ja\n"No,Nein\nSo,So\n', "line 3, starts a row that cannot be read"),
     "cut.tsv": (FILES["ids.tsv"].partition("unterhalten")[0], "line 4, starts a row that cannot be read"),
     "windows.csv": (FILES["a.csv"].encode("cp1252"), "line 4, is not UTF-8"),

@@ -82,14 +82,21 @@ class Table:
 
     @cached_property
     def labels(self) -> list[Label]:
-        """What each column's name says. A column called id or no is a language only if it holds sentences."""
+        """What each column's name says.
+
+        Many a short name is a language's code by chance. So a column such as ts must hold some words to be taken for
+        one, and a column called id or no must hold sentences.
+        """
         labels = [label_of(cell_at(self.names, column), self.request.languages) for column in range(self.width)]
         for column, label in enumerate(labels):
+            cells = self._cells(column)
+            is_asked_for = label.language in self.request.languages
             if label.language in _ID_NAMES:
-                is_asked_for = label.language in self.request.languages
-                has_sentences = any(" " in cell for cell in self._cells(column))
+                has_sentences = any(" " in cell for cell in cells)
                 if column not in self.text_columns or not (is_asked_for or has_sentences):
                     labels[column] = Label()
+            elif label.language and self.width > 2 and cells and not (is_asked_for or any(map(is_word_like, cells))):
+                labels[column] = Label()
         return labels
 
     @cached_property

@@ -1,9 +1,10 @@
 """Finds the header and the data in the rows of a sheet, which may also have a title, gaps and the header again."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
+from ...errors import UsageError
 from ..text import tidy
 from .columns import MAX_COLUMNS, SAMPLE_ROWS, Table, cell_at, is_word_like
 from .entries import Request
@@ -29,14 +30,16 @@ def split_table(rows: Iterator[Row], path: str, request: Request) -> tuple[Table
     header = named_header(cells, request)
     if header is None:
         header = _unnamed_header(Table(path, [], cells, request))
-    names = [] if header is None else cells[header]
+    names = [] if header is None else list(map(tidy, cells[header]))
     start = 0 if header is None else header + 1
 
     def data() -> Iterator[Row]:
-        for part in (top[start:], filled):
-            yield from (row for row in part if not _repeats(row.cells, names))
+        for row in chain(top[start:], filled):
+            if not _repeats(row, names, path):
+                yield row
 
-    return Table(path, names, [row for row in cells[start:] if not _repeats(row, names)], request), data()
+    sample = [row.cells for row in top[start:] if not _repeats(row, names, path)]
+    return Table(path, names, sample, request), data()
 
 
 def named_header(rows: Sequence[Sequence[str]], request: Request) -> int | None:
@@ -81,6 +84,13 @@ def _is_code_like(name: str) -> bool:
     return len(name.strip()) <= _MAX_CODE_CHARS and name.islower()
 
 
-def _repeats(cells: Sequence[str], names: Sequence[str]) -> bool:
-    """Tells whether a row is the header again, as where files were joined."""
-    return len(cells) == len(names) and all(tidy(cell) == tidy(name) for cell, name in zip(cells, names))
+def _repeats(row: Row, names: Sequence[str], path: str) -> bool:
+    """Tells whether a row is the header again, as where files were joined, and refuses one in another order."""
+    if tidy(row.cells[0]) not in names:  # This quickly settles nearly every row.
+        return False
+    cells = list(map(tidy, row.cells))
+    if sorted(cells) != sorted(names):
+        return False
+    if cells != names:
+        raise UsageError(f"{path}, line {row.line}, has the header again in another order; split the file there")
+    return True
