@@ -50,17 +50,36 @@ def joined(text, voc, *outputs, **habits):
     return line.join([written(*pair) for pair in zip(line.sentences, outputs, strict=True)]).text
 
 
-@pytest.mark.parametrize("span", [*SPANS, "192.168.0.1:80", "/usr/bin/env", "@jo_1", "%NAME%", "<!-- a -->", "1 250"])
+@pytest.mark.parametrize(
+    "span",
+    [
+        *SPANS,
+        *("192.168.0.1:80", "localhost:8080", "shop.example.it", "example.es", "jo%x@example.org", "@jo_1"),
+        *("/usr/bin/env", "./run.sh", "docs/index.html", r"C:\Program Files\App\x.dll", r"\\server\share"),
+        *("%NAME%", "%user_name%", "%#@files@", "%1!s!", "$t(key)", "<%= name %>", "%Y-%m-%d", "{a}/{b}"),
+        *("<!-- a -->", '<a title="x<y">', "<input disabled>", "<br />", "<_:link-1/>", "✓"),
+        *("1 250", "AB1234X", "0x1F00", "550e8400-e29b-41d4-a716-446655440000"),
+    ],
+)
 def test_a_span_is_found_whole(span):
     for frame in ("{}", "See {}.", "(see {}), or", 'the "{}" one', "これは{}、です"):
         assert [found.text for found in find_spans(frame.format(span))] == [span]
 
 
 @pytest.mark.parametrize(
-    "text", ["50% of it, 50%off", "a < b > c", "AT&T; $5", "1:02 PM or 1.02 pm", "and/or, e.g.so", "3.5 km"]
+    "text",
+    [
+        *("50% of it, 50%off", "die 5 %-Hürde", "AT&T; $5", "1:02 PM or 1.02 pm", "and/or, e.g.so", "3.5 km", "350万"),
+        *("a < b > c", "if a<b and c>d", "those <5 years or >65 years", "I <3 you ->"),
+    ],
 )
 def test_plain_text_has_no_spans(text):
     assert find_spans(text) == []
+
+
+def test_a_korean_particle_is_no_part_of_an_address():
+    text = "example.com을 jo@example.org로 https://example.com/a에서"
+    assert list(count_spans(text)) == ["example.com", "jo@example.org", "https://example.com/a"]
 
 
 def test_numbers_count_by_their_digits():
@@ -107,7 +126,7 @@ def test_a_model_reads_the_clean_sentence(voc, text):
 
 def test_acronyms_and_the_joiners_of_a_script_stay(voc):
     assert shown("TODAY I SEE THE DOG IN THE USA", voc) == ["Today I see the dog in the USA"]
-    for text in ("PDF", "می\u200cخواهم", "ශ්\u200dරී", "ខ្មែរ\u200bភាសា", "これはNHKの番組です"):
+    for text in ("PDF", "می\u200cخواهم", "ශ්\u200dරී", "ខ្មែរ\u200bភាសា", "これはNHKの番組です", "قال Red Bicycle إن"):
         assert shown(text, voc) == [text]
 
 
@@ -151,6 +170,12 @@ def test_stand_ins_take_the_place_of_spans(voc):
         ("We see {name}", f"Wir sehen {A} und {A} {B} <b> %d a@b.org", "Wir sehen {name} und"),
         ("%s sees %d", f"{B} sieht {A}", "%s sieht %d"),
         ("%1$s sees %2$d", f"{B} sieht {A}", "%2$d sieht %1$s"),
+        ("%ONE% sees %<two>s", f"{B} sieht {A}", "%<two>s sieht %ONE%"),
+        ("A <b>man</b>'s dog", "Ein=A Mann=dog .=dog", "<b>Ein</b> Mann ."),
+        ("It is 50% off", "%50 indirim", "% 50 indirim"),
+        ("Call 0800 123 456", "Ruf 0800 123 456 an", "Ruf 0800 123 456 an"),
+        ("Of 200, 100 run", "Von=Of 200 rennen=run", "Von 200, 100 rennen"),
+        ("An A380 flies", "Ein=An 380=A380 fliegt=flies", "Ein A380 fliegt"),
         ("It is %d percent", f"Es sind {A} % davon", "Es sind %d davon"),
         ("It costs 1,250", "Es kostet 1.250", "Es kostet 1.250"),
         ("From 1914-18 on", "Ab 1914-1918 und 9141 und 1914", "Ab 1914-1918 und und"),
@@ -167,6 +192,10 @@ def test_plural_and_select_messages_keep_their_structure(voc):
     message = "{0} {{n, plural, =0 {{{1}}} other {{# {{g, select, a {{{2}}} other {{{{name}}}}}}}}}}."
     translation = joined(message.format("We see", "no dog", "dogs"), voc, "Wir sehen.", "keinen } Hund", "Hunde #.")
     assert translation == message.format("Wir sehen", "keinen Hund", "Hunde")
+
+
+def test_a_documents_marker_for_a_space_or_an_image_is_no_word(voc):
+    assert shown("A dog <x1/> sees <x id='2'/> now", voc) == ["A dog sees 12 now"]
 
 
 def test_tags_that_a_model_knows_are_its_own_to_place(voc):

@@ -50,6 +50,8 @@ def _capitalised(word: str) -> str:
 def title_words(text: str) -> int:
     """Returns the number of words of a text in title case, or 0 if it is in another case."""
     words = _FIRST_WORDS.findall(text)
+    if not all(word[0].islower() or word[0].isupper() for word in words):
+        return 0  # In a script without case, the words with capitals are foreign names.
     small = [word for word in words if word.islower()]
     capitalised = sum(word[0].isupper() for word in words)
     is_title = capitalised > max(1, len(small)) and all(len(word) <= _MAX_MINOR_WORD_LETTERS for word in small)

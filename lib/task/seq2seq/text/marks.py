@@ -9,10 +9,9 @@ import regex
 
 from .characters import is_unspaced
 from .skeleton import BOUNDARY, CLOSING, OPENING, POINT, SLOT, WORD
-from .spans import ProtectedSpan
+from .spans import ProtectedSpan, tag_name
 
-_TAG_NAME = regex.compile(r"</?([^\s/>]*)")
-_LINE_BREAKS = {"br", "hr", "wbr"}
+_NO_WORD = regex.compile(r"br|hr|wbr|x\d+")  # A document has <x1/> for a no-break space, a comment or an image.
 _TEXT = regex.compile(rf"[^\s{OPENING}{CLOSING}{POINT}]")
 _SMALL_WORD = regex.compile(r"\s\p{Ll}")
 _FREE = regex.compile(r"(?<=^|[\s\p{Ps}\p{Quotation_Mark}]).(?=$|[\s\p{P}])")
@@ -57,7 +56,7 @@ class Mark:
     def is_half_of_a_pair(self) -> bool:
         """Whether it is a tag whose partner may stand in another sentence."""
         is_tag = self.span.kind == "tag" and not self.span.text.endswith("/>")
-        return is_tag and not self.partner and _name_of(self) not in _LINE_BREAKS
+        return is_tag and not self.partner and not _NO_WORD.fullmatch(_name_of(self))
 
 
 def marks_of(skeleton: str, spans: Sequence[ProtectedSpan]) -> list[Mark]:
@@ -76,8 +75,7 @@ def marks_of(skeleton: str, spans: Sequence[ProtectedSpan]) -> list[Mark]:
 
 
 def _name_of(tag: Mark) -> str:
-    match = _TAG_NAME.match(tag.span.text)
-    return match[1].lower() if match else ""
+    return tag_name(tag.span.text)
 
 
 def _pair_tags(marks: Sequence[Mark]) -> None:
@@ -100,7 +98,7 @@ def _acts_as_word(mark: Mark, skeleton: str) -> bool:
     """Tells whether an entity or a lone tag is a part of the sentence, as in "Press <Enter> now" and "A &amp; B"."""
     if mark.span.kind == "entity":
         return bool(mark.character) or unescape(mark.span.text) == mark.span.text
-    if mark.span.kind != "tag" or mark.role == CLOSING or _name_of(mark) in _LINE_BREAKS:
+    if mark.span.kind != "tag" or mark.role == CLOSING or _NO_WORD.fullmatch(_name_of(mark)):
         return False
     if mark.is_trailing:
         return mark.before.isspace() and skeleton[mark.position - 2].isalpha()

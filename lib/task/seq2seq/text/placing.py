@@ -133,9 +133,11 @@ def _best_range(
 ) -> tuple[int, int] | None:
     """Returns the run of free units with the most votes for what a pair encloses (Kadane's algorithm).
 
-    If no word attended to that, it is the free word whose attention came nearest.
+    If no word attended to that, it is the free word whose attention came nearest, and not just a punctuation mark.
     """
+    needs_word = opening.after.isalnum() or closing.before.isalnum()
     runs = []
+    last_word = -1
     for first, last in free:
         start = first
         total = 0.0
@@ -144,10 +146,11 @@ def _best_range(
                 start = index
                 total = 0.0
             total += _vote_for_pair(units[index], opening, closing)
-            runs.append((total, start, index + 1))
+            last_word = index if units[index].is_word else last_word
+            runs.append((needs_word and last_word >= start, total, start, index + 1))
     if not runs:
         return None
-    _, start, end = max(runs, key=lambda run: run[0])
+    _, _, start, end = max(runs, key=lambda run: run[:2])
     return start, end
 
 

@@ -20,7 +20,7 @@ SPAN_SYMBOLS = frozenset("<>%{}$&@#\\/")  # Spans are made with these.
 _UNIT = regex.compile(rf"&\w{{1,32}};|[{SPACED_WORD}]++|[^ ][\p{{M}}\u200c\u200d]*+", regex.V1)
 _ENDS_CLAUSE = frozenset(".,;:!?)]")
 _QUOTES = frozenset("\"'“”‘’«»")
-_DIGIT_GROUP = regex.compile(r"\d{3}(?!\d)")
+_PERCENTAGE = regex.compile(r"%\d\d?")
 
 
 class Output(NamedTuple):
@@ -103,6 +103,11 @@ class Draft:
         if not mark:
             if self._is_plain_text(span):
                 self._add_unit(span.text, self._origins[span.start : span.end])
+            elif _PERCENTAGE.fullmatch(span.text) and "%" in self.sentence.skeleton:
+                # Turkish writes 50% as %50. A space keeps that from being a placeholder.
+                self._add_text(span.start, span.start + 1)
+                self._is_space_due = True
+                self._add_text(span.start + 1, span.end)
             elif self._text[span.end : span.end + 1] in _ENDS_CLAUSE:
                 self._is_space_due = False
             return
@@ -152,7 +157,8 @@ def _covered_by(terms: Sequence[str], text: str) -> set[int]:
 
 def _is_form_of(mark: Mark, span: ProtectedSpan) -> bool:
     if span.kind == "number":
-        return mark.span.kind == "number" and span.key == mark.span.key
+        has_letters = all(letter in span.text for letter in mark.span.text if letter.isalpha())  # As in A380.
+        return mark.span.kind == "number" and span.key == mark.span.key and has_letters
     return span.text == mark.form
 
 
@@ -225,9 +231,10 @@ def _kept_apart(units: list[Unit], is_padded: bool) -> list[Unit]:
     """Parts each mark from a neighbour that would run into it."""
     parted = units[:1]
     for index, (left, right) in enumerate(pairwise(units), 1):
-        # Even after a space, three digits would be read as a part of the number before them.
-        if (left.mark or right.mark) and left.text[-1].isdecimal() and _DIGIT_GROUP.match(right.text):
-            parted.append(Unit(",", False, left.origins))
+        if (left.mark or right.mark) and left.text[-1].isdecimal() and right.text[0].isdecimal():
+            # Even after a space, three digits may be read as a part of the number before them.
+            if any(span.start < len(left.text) < span.end for span in find_spans(f"{left.text} {right.text}")):
+                parted.append(Unit(",", False, left.origins))
             is_spaced = True
         elif is_padded:
             is_spaced = bool(left.mark or right.mark) or left.text in (".", ":")
