@@ -3,11 +3,13 @@
 import gzip
 import io
 import lzma
+import shutil
 import sys
 from xml.etree import ElementTree
 
 import pytest
 import srt
+import yaml
 from helpers import NMT, mpirun, run
 
 import tickmt
@@ -80,6 +82,23 @@ def test_mistakes_are_refused_and_nothing_is_written(nmt, trained, page, monkeyp
     status, _, log = nmt("translate", "--folder", trained, "--input", page, *output, *flags)
     assert status == 2 and message in log
     assert list(page.parent.iterdir()) == [page]
+
+
+def test_a_catalog_must_be_for_the_language_of_the_run_or_of_the_tag(nmt, trained, tmp_path):
+    folder = shutil.copytree(trained, tmp_path / "run")
+    config = yaml.safe_load((folder / "config.yaml").read_text())
+    config |= {"dst-lang": "de", "corpora": {"french": {"src": "a.tsv", "tag": "<fr>", "dst_lang": "fr"}}}
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    catalog = tmp_path / "it.po"
+    catalog.write_text('msgid ""\nmsgstr "Language: it\\n"\n')
+    for flags, language in (([], "de"), (["--tag", "<fr>"], "fr")):
+        status, _, log = nmt("translate", "--folder", folder, "--input", catalog, *flags)
+        assert status == 2 and f"translates into {language}" in log
+
+
+def test_a_cut_translation_is_named_by_its_text(translate, page):
+    log = translate("--input", page, "--max-len", 2)[2]
+    assert "cut the translation of 'one two three…' and 1 more;" in " ".join(log.split())
 
 
 def test_a_damaged_document_is_refused_before_tensorflow_loads(trained, page):

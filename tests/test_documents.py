@@ -105,7 +105,7 @@ def test_a_huge_document_is_refused():
         ("<a href=/>Home</a> | <a href=b/>About us</a>", ["Home", "About us"]),
         ("<li><b><i>All bold</i></b>", ["All bold"]),
         ("<p>A dog<br>runs.<br>A cat<br>Street", ["A dog runs.", "A cat", "Street"]),
-        ("<p>Caf&eacute; &amp; bar&nbsp;tab, &lt;b&gt; too", ["Café <x1/> bar <x2/> tab, {x3} too"]),
+        ("<p>Caf&eacute; &amp; bar&nbsp;tab, &lt;b&gt; too", ["Café {x1} bar <x2/> tab, {x3} too"]),
         ("<p>See https://a.org/?b=1&amp;c=2 or {{ user.name }}.{% if a > b %}Yes", ["See {x1} or {x2}.", "Yes"]),
         ("<p translate=no>one<p>two<ul><li class='a notranslate'>three<li>four</ul>", ["two", "four"]),
         ("<div translate=NO>one <div>two</div> three <b translate=yes>four</b></div>five", ["four", "five"]),
@@ -337,6 +337,32 @@ def test_only_open_targets_change_and_are_marked_for_review(before, after):
     assert translate(file.format(before), "xliff") == file.format(after or before)
 
 
+@pytest.mark.parametrize(
+    ("format", "file"),
+    [
+        ("po", '\nmsgid ""\nmsgstr "Language: {}\\n"\n\nmsgid "one"\nmsgstr ""\n'),
+        ("xliff", "<xliff>\n<file target-language='{}'><trans-unit><source>one</source></trans-unit></file></xliff>"),
+        ("xliff", "\n<xliff trgLang='{}'><unit><segment><source>one</source></segment></unit></xliff>"),
+    ],
+)
+def test_a_file_for_another_language_is_refused(format, file):
+    for declared in ("fr", "fr_CA", "French", "sr@latin"):
+        with pytest.raises(UsageError, match=r"line 2, asks for .*, but the model translates into de-DE"):
+            translate(file.format(declared), format, language="de-DE")
+    for declared, language in [("de_AT", "de-DE"), ("German", "de"), ("no", "nb"), ("LANGUAGE", "de"), ("fr", "")]:
+        assert "ONE" in translate(file.format(declared), format, language=language)
+
+
+def test_a_page_that_starts_with_text_keeps_its_byte_order_mark():
+    assert translate("\ufeffone<br>".encode("utf-16-le"), "html", lambda _: "eins").decode("utf-16") == "eins<br>"
+    assert translate("\ufeffone", "html", lambda _: "eins") == "\ufeffeins"
+
+
+def test_a_link_around_only_punctuation_is_a_lost_one():
+    answers = {"A <g1>dog</g1> runs": "Ein Hund rennt<g1>.</g1>", "A": "Ein", "dog": "Hund", "runs": "rennt"}
+    assert translate("A <a>dog</a> runs", "html", answers.get) == "Ein <a>Hund</a> rennt"
+
+
 def test_xliff_2_gets_its_language_and_states_and_heeds_translate_no():
     file = (
         "<x:xliff xmlns:x='urn:oasis:names:tc:xliff:document:2.0' version='2.0' srcLang='en'{}><x:file id='f'>"
@@ -356,7 +382,7 @@ SOURCES = {
     "Use <mrk translate='no'>Tick</mrk> or <mrk mtype='protected'>Tock</mrk>": ["Use {x1} or {x2}"],
     "Use <sm id='1' translate='no'/>Tick<em startRef='1'/> now": ["Use", "now"],
     "Go &lt;a href='<x id='1'/>'&gt;home&lt;/a&gt; with %1": ["Go <g1>home</g1> with {x2}"],
-    "<![CDATA[A <b>big</b> dog & cat]]>": ["A <g1>big</g1> dog <x2/> cat"],
+    "<![CDATA[A <b>big</b> dog & cat]]>": ["A <g1>big</g1> dog {x2} cat"],
     "{n, plural, one {a <x id='1'/> dog} other {# dogs}}": ["a {x1} dog", "{x1} dogs"],
 }
 

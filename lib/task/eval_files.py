@@ -29,7 +29,7 @@ class PairFileFlags:
     def read(self, choice: WeightsChoice) -> list[list[str]]:
         """Returns the sources and the references, in the chosen model's direction unless the flags give another."""
         require(choice, "folder")
-        known = _languages_of_model(RunFolder(choice.folder), choice.model_name)
+        known = languages_of_model(RunFolder(choice.folder), choice.model_name)
         given = Languages(parse_language(self.src_lang), parse_language(self.dst_lang))
         return read_eval_pairs(self.test, given.completed_by(known), self.columns)
 
@@ -54,7 +54,7 @@ def stored_languages(folder: RunFolder) -> Languages:
     return Languages(stored.get("src_lang", ""), stored.get("dst_lang", ""))
 
 
-def _languages_of_model(folder: RunFolder, name: str) -> Languages:
+def languages_of_model(folder: RunFolder, name: str) -> Languages:
     """Returns the languages of one of a run's models, or of its first. A model may translate the other way round."""
     models = model_options(folder.read_config()[0])
     options = models.get(name) or next(iter(models.values()))

@@ -15,7 +15,9 @@ from .segment import Segment, Translation
 
 __all__ = ["Translation", "TranslationPipeline"]
 
-_LISTED_LINES = 5  # A warning names at most this many lines.
+UNNUMBERED = 0  # This is the `first_line` of texts that are not a file's lines. Warnings then quote them.
+_LISTED_LINES = 3  # A warning names at most this many lines.
+_QUOTED_CHARS = 20
 
 
 class TranslationPipeline:
@@ -54,7 +56,7 @@ class TranslationPipeline:
         """Returns the text of each line's best translation."""
         searched = self._search(lines, prefixes, first_line)
         texts = [line.best_text() for line in searched]
-        self._warn(searched, first_line)
+        self._warn(lines, searched, first_line)
         return texts
 
     def search(
@@ -63,7 +65,7 @@ class TranslationPipeline:
         """Returns each line's n-best list, with scores and alignments."""
         searched = self._search(lines, prefixes, first_line)
         n_best_lists = [line.translations() for line in searched]
-        self._warn(searched, first_line)
+        self._warn(lines, searched, first_line)
         return n_best_lists
 
     def warm_up(self, lines: Sequence[str]) -> None:
@@ -74,14 +76,15 @@ class TranslationPipeline:
         self._search(list(line_by_kind.values()), prefixes=(), first_line=1)
         self.jobs_done = jobs_done
 
-    def _warn(self, lines: Sequence[Segment | RawLine], first_line: int) -> None:
-        cut = [number for number, line in enumerate(lines, first_line) if line.is_cut]
+    def _warn(self, texts: Sequence[str], lines: Sequence[Segment | RawLine], first_line: int) -> None:
+        cut = [index for index, line in enumerate(lines) if line.is_cut]
         if cut and self.name:
-            message = "In %s, the length limit cut the translation of line %s; unless it repeats itself, raise max-len"
-            log.warning(message, self.name, _listed(cut))
-        copied = [n for n, line in enumerate(lines, first_line) if isinstance(line, RawLine) and line.is_untranslated]
+            named = _named(cut, texts, first_line)
+            log.warning("In %s, the length limit cut the translation of %s; see max-len", self.name, named)
+        copied = [index for index, line in enumerate(lines) if isinstance(line, RawLine) and line.is_untranslated]
         if copied and self.name:
-            log.warning("In %s, line %s stays untranslated, to keep its markup whole", self.name, _listed(copied))
+            named = _named(copied, texts, first_line)
+            log.warning("In %s, %s stays untranslated, to keep its markup whole", self.name, named)
 
     def _search(self, texts: Sequence[str], prefixes: Sequence[str], first_line: int) -> Sequence[Segment | RawLine]:
         """Returns the lines with their search results."""
@@ -118,7 +121,7 @@ class TranslationPipeline:
             pending = [(line, sentence) for line, sentence in pending if line.needs_another_try(sentence)]
 
     def _guide(self, segment: Segment, sentence: Sentence) -> None:
-        """Gives a sentence's jobs their prefix and terms. Stand-ins for tags must not part the words of a term."""
+        """Gives a sentence's jobs their prefix and terms. Shown tags must not part the words of a term."""
         if sentence.prefix:
             segment.add_prefix(sentence.shown_prefix())
         if self.glossary:
@@ -150,6 +153,11 @@ class TranslationPipeline:
         ]
 
 
-def _listed(numbers: Sequence[int]) -> str:
-    more = f" and {len(numbers) - _LISTED_LINES} more" if len(numbers) > _LISTED_LINES else ""
-    return ", ".join(map(str, numbers[:_LISTED_LINES])) + more
+def _named(indices: Sequence[int], texts: Sequence[str], first_line: int) -> str:
+    """Names the first of those texts for a warning, and counts the others."""
+    if first_line == UNNUMBERED:
+        names = [repr(texts[indices[0]][:_QUOTED_CHARS] + "…")]
+    else:
+        names = [str(first_line + index) for index in indices[:_LISTED_LINES]]
+        names[0] = f"line {names[0]}"
+    return ", ".join(names) + (f" and {len(indices) - len(names)} more" if len(indices) > len(names) else "")

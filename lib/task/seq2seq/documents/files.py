@@ -7,15 +7,19 @@ from functools import partial
 from typing import Any, Literal
 
 from ....console import progress_bar
+from ....data.languages import parse_language
 from ....data.text import STANDARD_INPUT, read_decompressed
 from ....distributed.output import STANDARD_OUTPUT, open_output, write_output
 from ....distributed.ranks import Ranks
 from ....errors import UsageError, refuse
 from ....files import refuse_overwriting
 from ....settings import schema
+from ....settings.data import CorpusOptions
 from ....settings.schema import setting
 from ....train.folder import RunFolder
+from ...eval_files import languages_of_model
 from ...loading import read_spec
+from ..decoding.pipeline import UNNUMBERED
 from ..spec import TranslationSpec
 from ..translator import Translator, TranslatorSettings
 from .formats import MAX_DOCUMENT_BYTES, DocumentFormat, format_of, read_document, translated_bytes
@@ -76,9 +80,13 @@ def _check_and_read(settings: FileSettings) -> Document:
 
 
 def _target_language(settings: FileSettings) -> str:
-    """Returns the code that the run keeps for its target, if it has one and the model translates that way."""
-    values, _ = RunFolder(settings.folder).read_config()
-    return "" if values.get("models") else str(values.get("dst_lang") or "")
+    """Returns the code of the language that the model writes, if the run knows it. A tag may choose another one."""
+    folder = RunFolder(settings.folder)
+    corpora = (folder.read_config()[0].get("corpora") or {}).values()
+    for corpus in map(partial(schema.load, CorpusOptions), corpora):
+        if corpus.dst_lang and corpus.tag and corpus.tag == settings.tag:
+            return parse_language(corpus.dst_lang)
+    return languages_of_model(folder, settings.model_name).target
 
 
 def _translate_in_blocks(translator: Translator, batch_size: int, ranks: Ranks, lines: list[str]) -> list[str]:
@@ -89,5 +97,5 @@ def _translate_in_blocks(translator: Translator, batch_size: int, ranks: Ranks, 
         bar_task = bar.add_task("", total=len(lines))
         for start in range(0, len(lines), block_size):
             bar.update(bar_task, completed=start, description=f"{start:,} of {len(lines):,} segments")
-            translations += translator.translate(lines[start : start + block_size], first_line=start + 1)
+            translations += translator.translate(lines[start : start + block_size], first_line=UNNUMBERED)
     return translations

@@ -9,7 +9,7 @@ from html.entities import html5
 from itertools import islice
 from typing import NamedTuple
 
-from .encodings import decode, line_at
+from .encodings import BYTE_ORDER_MARK, decode, line_at
 from .html_tokens import Token, tokens_of
 from .marking import Span, mark
 from .pieces import Document, Piece, Role, boundary, damaged
@@ -71,6 +71,9 @@ def read_html(data: bytes, path: str) -> Document:
     if not declared and text.isascii() and _WHOLE_PAGE.search(text):
         encoding = "ascii"  # A browser would not take such a page for UTF-8.
     page = _Page()
+    if text.startswith(BYTE_ORDER_MARK):  # It is no part of a first sentence.
+        page.pieces.append(boundary(BYTE_ORDER_MARK))
+        text = text.removeprefix(BYTE_ORDER_MARK)
     for token in tokens_of(text, path):
         page.add(token)
         if len(page.open_elements) > MAX_DEPTH:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ..text.sentences import split_sentences
-from ..text.spans import ProtectedSpan, find_spans
+from ..text.spans import ProtectedSpan, find_spans, tag_name
 from .pieces import Piece, Role
 
 _WRAPPED_LINE_CHARS = 60  # A line that is this long was probably ended by its length, and not by its sense.
@@ -18,8 +18,9 @@ _ROLES = {
     "entity": Role.MARK,
     "choice": Role.BOUNDARY,
 }
-_SIGNS = re.compile(r"(?P<WORD>\b[A-Z]++&[A-Z]++\b|[<>])|(?P<MARK>&)|(?P<BOUNDARY>[\x01-\x08\x0e-\x1f\x7f])")
-_TAG = re.compile(r"</?([^\s/>]*)")
+_SIGNS = re.compile(
+    r"(?P<WORD>\b[A-Z]++&[A-Z]++\b|(?<= )&(?:amp;)?(?= )|[<>])|(?P<MARK>&)|(?P<BOUNDARY>[\x01-\x08\x0e-\x1f\x7f])"
+)
 _LINE_TAGS = set("br div h1 h2 h3 h4 h5 h6 hr li ol p table td th tr ul".split())
 _LEAD = re.compile(r"\s*+(?:(?:[-–—*•·|»›→:;,.)]++|(?:\d{1,2}[.)])++)\s++)*+")
 _REVERSED_TRAIL = re.compile(r"\s*+(?:[-–—*•·|(]++\s++)*+")
@@ -49,10 +50,10 @@ def mark(text: str, escape: Callable[[str], str], own_spans: Iterable[Span] = ()
     """
     pieces = []
     position = 0
-    for span in _merged([*own_spans, *_general_spans(text), *spans_of(_SIGNS, text)]):
+    for span in _merged([*own_spans, *spans_of(_SIGNS, text), *_general_spans(text)]):
         pieces += _text_and_gaps(text[position : span.start], escape)
         markup = text[span.start : span.end]
-        name = _tag_name(markup) if span.role in (Role.OPEN, Role.CLOSE) else ""
+        name = tag_name(markup) if span.role in (Role.OPEN, Role.CLOSE) else ""
         pieces.append(Piece(span.role, markup, markup, name, span.is_ordered))
         position = span.end
     return pieces + _text_and_gaps(text[position:], escape)
@@ -89,8 +90,8 @@ def _general_spans(text: str) -> Iterator[Span]:
     """Yields the spans that the text pipeline protects. Numbers are left to it, since their separators may change."""
     spans = [span for span in find_spans(text) if span.kind != "number"]
     tags = [span.text for span in spans if span.kind == "tag"]
-    opened = {_tag_name(tag) for tag in tags if not tag.startswith("</")}
-    paired = opened & {_tag_name(tag) for tag in tags if tag.startswith("</")}
+    opened = {tag_name(tag) for tag in tags if not tag.startswith("</")}
+    paired = opened & {tag_name(tag) for tag in tags if tag.startswith("</")}
     for span in spans:
         role = _role_of_tag(span, paired) if span.kind == "tag" else _ROLES[span.kind]
         is_lone_tag = span.kind == "tag" and role is Role.WORD  # It may be <file>, or half of a pair.
@@ -98,17 +99,12 @@ def _general_spans(text: str) -> Iterator[Span]:
 
 
 def _role_of_tag(tag: ProtectedSpan, paired_names: set[str]) -> Role:
-    name = _tag_name(tag.text)
+    name = tag_name(tag.text)
     if name in _LINE_TAGS:
         return Role.BOUNDARY
     if name not in paired_names or tag.text.endswith("/>"):
         return Role.WORD
     return Role.CLOSE if tag.text.startswith("</") else Role.OPEN
-
-
-def _tag_name(tag: str) -> str:
-    match = _TAG.match(tag)
-    return match[1].lower() if match else ""
 
 
 def _merged(spans: list[Span]) -> list[Span]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
+from ....data.languages import closeness, language_of_code, language_of_name, normalized
 from ....errors import UsageError
 
 
@@ -57,3 +58,11 @@ def raw_of(pieces: Iterable[Piece]) -> str:
 def damaged(path: str, line: int, reason: str) -> UsageError:
     """Returns the error for a file that cannot be translated. The `reason` goes on from "line 3,"."""
     return UsageError(f"{path}, line {line}, {reason}")
+
+
+def check_language(declared: str, language: str, path: str, line: int) -> None:
+    """Refuses a file whose `declared` target is another than the model's `language`. Regions and scripts may differ."""
+    wanted = language_of_code(normalized(declared)) or language_of_name(declared)
+    if wanted and language and not closeness(*(code.partition("-")[0] for code in (wanted, normalized(language)))):
+        reason = f"asks for {wanted}, but the model translates into {language}; use another model, or mend the file"
+        raise damaged(path, line, reason)

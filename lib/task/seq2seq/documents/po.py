@@ -52,7 +52,7 @@ class _Entry:
 
 
 def read_po(data: bytes, path: str, language: str = "") -> Document:
-    """Returns the catalog's pieces. The `language` gives the plural forms where the header does not."""
+    """Returns the catalog's pieces. The model's `language` gives the plural forms where the header does not."""
     text, encoding = decode(data, path, load_po(path, data).encoding)
     text = text.removeprefix(BYTE_ORDER_MARK)  # gettext refuses a file that has one.
     newline = "\r\n" if "\r\n" in text else "\n"

@@ -4,7 +4,7 @@ import gettext
 import re
 from typing import NamedTuple
 
-from .pieces import damaged
+from .pieces import check_language, damaged
 
 MAX_PLURAL_FORMS = 10
 _DEFAULT_PLURAL_FORMS = "nplurals=2; plural=(n != 1);"  # gettext itself assumes these.
@@ -26,11 +26,12 @@ class Header:
     """The header's `string`, with a charset and, if the catalog needs them, plural forms."""
 
     def __init__(self, string: str, has_plurals: bool, language: str, path: str, line: int) -> None:
-        """`language` is the model's, which the header's own overrides. Errors name the `path` and the `line`."""
+        """`language` is the model's, which the header's own must fit. Errors name the `path` and the `line`."""
         self.string = string
         self.plural_forms = PluralForms()
         if self._get("Content-Type").partition("charset=")[2] in ("", "CHARSET"):
             self._set("Content-Type", "text/plain; charset=UTF-8")
+        check_language(self._get("Language"), language, path, line)
         if language and not self._get("Language"):
             self._set("Language", language.replace("-", "_"))
         if not has_plurals:

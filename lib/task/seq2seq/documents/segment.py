@@ -117,10 +117,11 @@ class Segment:
 
 
 def _keeps_text(source: Sequence[Placed], target: Sequence[Placed]) -> bool:
-    """Tells whether the target has text, also in each pair of tags that had some. An emptied link is a lost one."""
-    had_text = {item.parent for item in source if item.piece.has_letters}
-    has_text = {item.parent for item in target if item.piece.role is Role.TEXT and item.piece.text.strip()}
-    return bool(has_text) and had_text - {TOP_LEVEL} <= has_text
+    """Tells whether the target has text, and a word in each pair of tags that had one. An emptied link is lost."""
+    texts = [item for item in target if item.piece.role is Role.TEXT and item.piece.text.strip()]
+    had_words = {item.parent for item in source if item.piece.has_letters}
+    has_words = {item.parent for item in texts if any(map(str.isalnum, item.piece.text))}
+    return bool(texts) and had_words - {TOP_LEVEL} <= has_words
 
 
 def _markers_of(pieces: Sequence[Piece]) -> dict[int, str]:

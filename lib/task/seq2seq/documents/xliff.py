@@ -6,7 +6,7 @@ from functools import partial
 
 from ....data.xml import local_name, parse_xml
 from .encodings import decode
-from .pieces import Document, Piece, boundary, damaged
+from .pieces import Document, Piece, boundary, check_language, damaged
 from .xliff_inline import inline_pieces
 from .xml_nodes import Node, parse_nodes
 
@@ -20,10 +20,12 @@ _DECLARATION = re.compile(rb"""<\?xml\s[^>]*?encoding\s*=\s*["']([\w.-]+)""")
 
 
 def read_xliff(data: bytes, path: str, language: str = "") -> Document:
-    """Returns the file's pieces. XLIFF 2 must name the targets' language, and gets `language` if it does not."""
+    """Returns the file's pieces. XLIFF 2 must name the targets' language, and gets the model's if it does not."""
     root = parse_xml(path, data)
     if local_name(root) != "xliff":
         raise damaged(path, root.sourceline, f"opens <{local_name(root)}> and not <xliff>; give the right --format")
+    for element in (root, *root.iterfind("{*}file")):
+        check_language(element.get("trgLang") or element.get("target-language", ""), language, path, element.sourceline)
     declaration = _DECLARATION.match(data)
     text, encoding = decode(data, path, declaration[1].decode() if declaration else "")
     tree = parse_nodes(text)
