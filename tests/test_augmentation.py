@@ -224,7 +224,7 @@ def test_real_text_gets_the_ids_that_encoding_it_would_give(data, tmp_path, path
     }
     pairs = [after for _, after in changed(files, **shares)]
     assert all(sorted(re.findall(MARK, source)) == sorted(re.findall(MARK, target)) for source, target in pairs)
-    assert sum(bool(re.search(rf"{MARK}\w+{MARK}", source)) for source, _ in pairs) > 30
+    assert sum(bool(re.search(rf"\w ?{MARK} ?\w", source)) for source, _ in pairs) > 30
 
 
 def test_settings_that_cannot_take_effect_are_refused(files, toy, tmp_path):

@@ -41,7 +41,8 @@ def parse_flags(records: type | Sequence[type], argv: Sequence[str], command: st
     Defaults are left out, so that they cannot override a config. Dashes and underscores in a flag are alike.
     """
     record = records if isinstance(records, type) else schema.union(records)
-    parser = _Parser([records] if isinstance(records, type) else records, command, about)
+    listed = [records] if isinstance(records, type) else records
+    parser = _Parser(listed, command, about)
     for name, field in schema.fields(record).items():
         _add_flag(parser, name, field)
     try:
@@ -50,7 +51,8 @@ def parse_flags(records: type | Sequence[type], argv: Sequence[str], command: st
         raise UsageError(str(error)) from None
     if rest and not rest[0].startswith("--"):
         raise UsageError(f"unexpected argument {rest[0]!r}; see nmt {command} --help")
-    _refuse_repeated_flags(record, argv)
+    for each in listed:
+        _refuse_repeated_flags(each, argv)
     values: dict[str, Any] = {}
     if rest:  # The check refuses this unknown flag, and suggests the nearest right one.
         unknown_flag = rest[0].removeprefix("--").partition("=")[0]

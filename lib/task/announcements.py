@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+from collections import Counter
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -55,8 +56,9 @@ def corpus_facts(prepared: Prepared) -> list[dict[str, Any]]:
     return [
         {
             "name": text.name,
+            "is_plain": not text.extract,
             "pairs": len(selection.kept),
-            "dropped": {reason: count for reason, count in (text.left_out | selection.dropped).items() if count > 0},
+            "dropped": dict(Counter(text.left_out) + Counter(selection.dropped)),
         }
         for text, selection in zip(prepared.texts, prepared.selections)
     ]

@@ -70,6 +70,8 @@ def training_texts(settings: Settings) -> list[TrainingText]:
             texts.append(_extracted_text(files, options, request, preferred, settings.cache_dir))
         else:
             _refuse_unless_plain(options, is_entry=bool(settings.corpora))
+            if options.dst and len(settings.corpora) < 2:  # Beside others, a corpus of copies is a known technique.
+                plain.refuse_same_file(options.src, options.dst)
             texts.append(_plain_text(options, request.languages))
         if all(texts[-1].languages):
             preferred = texts[-1].languages
@@ -165,7 +167,6 @@ def _refuse_unless_plain(options: CorpusOptions, is_entry: bool) -> None:
     if options.dst:
         for path in (options.src, options.dst):
             plain.refuse_as_plain(path, "give it as a src without a dst" if is_entry else "give it as --train")
-        plain.refuse_same_file(options.src, options.dst)
     else:
         remedy = "give it its format's suffix, or columns" if is_entry else "give it as --train"
         plain.refuse_as_pasted(options.src, remedy)
