@@ -81,7 +81,9 @@ def fit(recipe: Recipe, draft: Draft, situation: Situation, measured: Mapping[st
     if draft.rules == "default":
         chosen = choose_for_new_model(situation, given)
     elif draft.rules == "finetune":
-        inherited = {name: draft.fixed[name] for name in ("hp", "optimizer_opts") if name in draft.fixed}
+        inherited: dict[str, Any] = {
+            name: draft.fixed[name] for name in ("hp", "optimizer_opts") if name in draft.fixed
+        }
         chosen = choose_for_fine_tuning(situation, override(inherited, given))
         chosen["translate_dev"] = len(task_of_run(override(draft.fixed, given)).spec_type.ROLES) > 1
     settings = override(draft.fixed, schema.check(Settings, schema.merge(chosen, measured or {})))
