@@ -50,6 +50,12 @@ def joined(text, voc, *outputs, **habits):
     return line.join([written(*pair) for pair in zip(line.sentences, outputs, strict=True)]).text
 
 
+def test_brackets_around_a_sentence_are_kept_from_the_model(voc):
+    text = "A man sits. (A dog runs.) A man (old) sits."
+    assert shown(text, voc) == ["A man sits.", "A dog runs.", "A man (old) sits."]
+    assert joined(text, voc, "Eins.", "Zwei.", "Drei.") == "Eins. (Zwei.) Drei."
+
+
 @pytest.mark.parametrize(
     "span",
     [

@@ -16,6 +16,7 @@ from .spans import may_hold_spans
 
 MAX_SPANS = 64  # A sentence with more is translated in parts, so that placing its spans takes bounded time.
 _SYNTAX = {"placeholder": "%{}", "choice": "{}#", "tag": "<>"}  # A stray one of these would spoil spans of that kind.
+_IN_BRACKETS = re.compile(rf"\s*\(([^(){SLOTS}]*[.!?])\)\s*")
 _LANGUAGE_CODE = re.compile(r">>\S{1,20}<< ?")
 
 
@@ -96,6 +97,8 @@ class Line:
             start += len(stretch) + 1
             ends.append(start)
         ends.pop()
+        if not (self._prefix or self._reader.habits.letterless):
+            ends = [cut for start, end in pairwise([0, *ends]) for cut in self._cuts_at_brackets(start, end)]
         if len(self._spans) > MAX_SPANS:
             return [cut for start, end in pairwise([0, *ends]) for cut in self._cuts_between_spans(start, end)]
         return ends
@@ -122,6 +125,11 @@ class Line:
         """Returns how many sentences the prefix reaches into. They are translated together, as it cannot be split."""
         count = min(len(ends), max(1, len(split_sentences(self._prefix, self._reader.habits.language))))
         return count if self._reader.can_translate(stretch[: ends[count - 1]]) else min(len(ends), count + 1)
+
+    def _cuts_at_brackets(self, start: int, end: int) -> list[int]:
+        """Brackets around a whole sentence become parts of their own, since models often lose one of the two."""
+        match = _IN_BRACKETS.fullmatch(self._skeleton, start, end)
+        return [*match.span(1), end] if match else [end]
 
     def _cuts_between_spans(self, start: int, end: int) -> list[int]:
         slots = [slot.start() for slot in SLOT.finditer(self._skeleton, start, end)]
@@ -156,6 +164,8 @@ class Line:
         """Tells whether a space comes before a part. That is as in the source, unless only one script has spaces."""
         previous, part = self._parts[index - 1 : index + 1]
         had_space = self._skeleton[self._starts[index] - 1].isspace()
+        if part.skeleton == ")":
+            return had_space
         if previous.is_copied or previous.skeleton[-1] in SLOTS or part.skeleton == BOUNDARY:
             return had_space or (is_careful and BOUNDARY not in (previous.skeleton, part.skeleton))
         return not is_unspaced(last.text[-1]) or (had_space and last.text[-1].isalpha())
