@@ -1,6 +1,7 @@
 """Exports the training step as StableHLO, with real batches, for `stablehlo_run.py` on a host without TensorFlow.
 
-Other flags are those of `nmt train`. An update is always one batch, and is compiled whole.
+Other flags are those of `nmt train`. Without `--config`, the model is Transformer base. An update
+is always one batch, and is compiled whole.
 """
 
 import argparse
@@ -19,9 +20,10 @@ from tickmt.settings import schema
 from tickmt.settings.sources import parse_flags
 from tickmt.settings.training import Settings
 
-WORKLOAD = {"config": "base", "precision": "bfloat16", "batch_maker": "packed", "batch_len": 24_000, "dev_split": 0}
-# The published base model, as the PyTorch baseline has it.
-WORKLOAD |= {
+WORKLOAD = {"precision": "bfloat16", "batch_maker": "packed", "dev_split": 0}
+PUBLISHED_BASE = {
+    "config": "base",
+    "batch_len": 24_000,
     "hp": {"ff_size": 2048, "ffn_type": "conv_relu", "dense_bias": True, "rotary_base": 0},
     "optimizer": "adamw",
 }
@@ -64,8 +66,10 @@ class Export(tickmt.Ticker):
 
     def record(self, run: tickmt.Run, step, batches, rate: float, average_rate: float) -> dict:
         run.step, [[sides]] = step, batches
-        fields = [name for name in sides[0]._fields if name != "values"]  # The default problem has none.
-        arrays = {f"{index}/{name}": getattr(side, name) for index, side in enumerate(sides) for name in fields}
+        arrays = {}
+        for index, side in enumerate(sides):  # The default problem has no values.
+            fields = side._asdict() | (side.sample._asdict() if side.sample else {})
+            arrays |= {f"{index}/{name}": x for name, x in fields.items() if isinstance(x, np.ndarray)}
         np.savez_compressed(self.folder / f"batch-{len(self.updates)}.npz", **arrays)
         program = f"step-{'-'.join('x'.join(map(str, side.ids.shape + side.grid.shape)) for side in sides)}.mlir"
         if all(update["program"] != program for update in self.updates):
@@ -73,7 +77,7 @@ class Export(tickmt.Ticker):
         results = {name: float(x) for name, x in step(batches, rate, average_rate).items()} if self.check else {}
         tokens = int(np.count_nonzero(sides[-1].examples))
         self.updates.append({"program": program, "rates": [rate, average_rate], "tokens": tokens, "results": results})
-        return results or {"loss": 0.0}  # The progress line needs one.
+        return results or {"loss": 0.0, "skipped": 0.0}  # The tickers need these.
 
     def after_decisions(self, run: tickmt.Run) -> None:
         if len(self.updates) < self.count and not run.ending:
@@ -81,6 +85,7 @@ class Export(tickmt.Ticker):
         if self.check:
             np.savez(self.folder / "last.npz", **self.values())
         about = {"hp": run.settings.hp, "precision": run.step.hardware.precision, "weights": list(run.step.weights)}
+        about |= {"optimizer": run.settings.optimizer}
         about |= {"results": run.step._result_names, "state": self.state, "updates": self.updates}
         (self.folder / "about.json").write_text(json.dumps(about))
         print(f"Wrote {self.folder}: {sum(path.stat().st_size for path in self.folder.iterdir()) / 1e6:.1f} MB")
@@ -99,7 +104,8 @@ if __name__ == "__main__":
         if not any(flag.startswith(("--train-src", "--train_src")) for flag in flags):
             flags = [*map(str, corpus_flags(*generated_corpus(1_000_000, 5, 45))), *flags]
         given = parse_flags(Settings, flags, "train", None)
-        settings = schema.merge(WORKLOAD, given, {"compile": "step", "update_batches": 1})
+        model = {} if "config" in given else PUBLISHED_BASE
+        settings = schema.merge(WORKLOAD, model, given, {"compile": "step", "update_batches": 1})
         ticker = {"output": str(args.output), "count": args.updates, "check": args.check}
         args.output.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory() as folder:

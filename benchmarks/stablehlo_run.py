@@ -10,8 +10,11 @@ import math
 import os
 import resource
 import sys
+import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -22,15 +25,20 @@ from common import compare
 from jax.extend import backend
 from torch_baseline import trainer
 
+TORCH_MODES = {"eager": "eager", "compile": "default", "graphs": "reduce-overhead"}  # The last uses CUDA graphs.
+
 
 class Exported:
     def __init__(self, folder: Path, about: dict, batches: list[dict]) -> None:
         updates, self.device = about["updates"], jax.devices()[0]
         options = backend.get_compile_options(1, 1)
-        programs = {
-            name: backend.get_backend().compile_and_load((folder / name).read_text(), [self.device], options)
-            for name in {update["program"] for update in updates}
-        }
+
+        def compiled(name: str):
+            return backend.get_backend().compile_and_load((folder / name).read_text(), [self.device], options)
+
+        names = {update["program"] for update in updates}
+        with ThreadPoolExecutor() as threads:
+            programs = dict(zip(names, threads.map(compiled, names)))
         self.calls = [
             (programs[update["program"]], jax.device_put([*batch.values(), *np.float32(update["rates"])]))
             for update, batch in zip(updates, batches)
@@ -61,6 +69,23 @@ def check(step: Exported, folder: Path, about: dict) -> None:
             print(f"Difference from TensorFlow in {group}: {error / moved:.1e}")
 
 
+def profile(step: Exported, updates: int) -> str:
+    """A line for each GPU kernel, the slowest first: microseconds and launches in an update, and its name."""
+    for number in range(updates):
+        step(number).block_until_ready()
+    microseconds, launches = Counter(), Counter()
+    with tempfile.TemporaryDirectory() as folder:
+        with jax.profiler.trace(folder):
+            for number in range(updates):
+                step(number).block_until_ready()
+        trace = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
+    streams = [line for plane in trace.planes for line in plane.lines if line.name.startswith("Stream")]
+    for event in (event for stream in streams for event in stream.events):
+        microseconds[event.name] += event.duration_ns / 1000 / updates
+        launches[event.name] += 1 / updates
+    return "".join(f"{time:9.1f} {launches[name]:6.1f} {name}\n" for name, time in microseconds.most_common())
+
+
 def measure(update: Callable, memory: Callable[[], float], tokens: list[int], passes: int) -> tuple[float, float]:
     """Tokens/s and peak megabytes. Only the last update is waited for."""
     started = time.perf_counter()
@@ -76,7 +101,8 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--passes", type=int, default=8, help="over the batches, in each round")
-    parser.add_argument("--torch", nargs="*", default=["eager", "compile"], choices=["eager", "compile"])
+    parser.add_argument("--torch", nargs="*", default=["eager", "compile"], choices=TORCH_MODES)
+    parser.add_argument("--profile", type=Path, help="write the time of each of our step's GPU kernels to this file")
     args = parser.parse_args()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Or JAX would leave PyTorch a quarter of the GPU.
     jax.config.update("jax_enable_x64", True)  # The optimizer counts updates in int64.
@@ -98,7 +124,9 @@ if __name__ == "__main__":
             return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         return step.device.memory_stats()["peak_bytes_in_use"] if is_ours else torch.cuda.max_memory_allocated()
 
-    updates = {"tickmt": step} | {f"PyTorch {x}": trainer(about, batches, device, x == "compile") for x in args.torch}
+    if args.profile:
+        args.profile.write_text(profile(step, len(tokens)))
+    updates = {"tickmt": step} | {f"PyTorch {x}": trainer(about, batches, device, TORCH_MODES[x]) for x in args.torch}
     contenders = {name: partial(measure, x, partial(memory, x is step), tokens) for name, x in updates.items()}
     for contender in contenders.values():
         contender(1)  # Compiles, and warms up.
