@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .ragged import Array, Batch, Ragged, ranges
+from .ragged import Array, Batch, Ragged, WordSample, ranges
 from .shuffle import scramble
 from .voc import EOS
 
@@ -34,6 +34,7 @@ class Side(NamedTuple):
     cells: Any  # [tokens]: place in the flattened grid.
     grid: Any  # [rows, length]: the token in each cell.
     values: tuple[Any, ...] = ()  # Each is float32 [tokens]: one of `Batch.values` for the token's example, or 0.
+    sample: WordSample | tuple[()] = ()  # The words of the training loss's softmax, if those are not all.
 
 
 def _round_up(value: int, unit: int) -> int:
@@ -141,7 +142,8 @@ def lay_out(batch: Batch, shapes: TightShapes) -> tuple[Side, ...]:
     tokens = shapes.tokens([len(side.ids) + 1 for side in batch.sides])
     needed_rows = int((starts + sizes).max()) // length + 1  # This leaves an empty cell, as the tokens leave a pad.
     rows = shapes.rows(needed_rows, length, max(tokens))
-    return tuple(_side(side, batch, starts, count, rows, length) for side, count in zip(batch.sides, tokens))
+    sides = (_side(side, batch, starts, count, rows, length) for side, count in zip(batch.sides, tokens))
+    return tuple(side._replace(sample=batch.samples.get(index, ())) for index, side in enumerate(sides))
 
 
 def _side(side: Ragged, batch: Batch, starts: Array, tokens: int, rows: int, length: int) -> Side:

@@ -1,9 +1,9 @@
 """Holds sentences of different lengths as one array of ids, and batches of such sentences."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,6 +65,13 @@ class Ragged:
         return [ids[start:end] for start, end in pairwise(self.bounds.tolist())]
 
 
+class WordSample(NamedTuple):
+    """Some words of a vocabulary, which stand in for all of it in a softmax. See `word_sample`."""
+
+    words: Any  # int32 [size]: their ids, in rising order.
+    log_weights: Any  # float32 [size]: what is added to each one's logit.
+
+
 @dataclass(frozen=True)
 class Batch:
     """Examples with one or more sides. A model's target is the last of those that it reads."""
@@ -72,6 +79,7 @@ class Batch:
     sides: tuple[Ragged, ...]
     keys: Array  # [examples]: each one's seed for dropout.
     values: tuple[Array, ...] = ()  # Each is [examples]: further numbers for the problem, such as weights.
+    samples: Mapping[int, WordSample] = field(default_factory=dict)  # By the index of a side that is predicted.
 
     @staticmethod
     def of(*sides: Ragged) -> "Batch":
@@ -93,7 +101,7 @@ class Batch:
     def take(self, index: Array) -> "Batch":
         """Returns the examples at `index` [chosen], in that order."""
         sides = tuple(side.take(index) for side in self.sides)
-        return Batch(sides, self.keys[index], tuple(values[index] for values in self.values))
+        return Batch(sides, self.keys[index], tuple(values[index] for values in self.values), self.samples)
 
     def split(self, lanes: int) -> list["Batch"]:
         """Returns a batch for each of the `lanes`, of nearly equal cost. None is empty, so there may be fewer."""

@@ -12,11 +12,13 @@ needs no logits. The tokens' weights scale the narrow activations instead of the
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from ..data.ragged import WordSample
 from ..data.voc import BOS
 from . import kernels
 from .mode import Mode
@@ -45,6 +47,7 @@ class _Softmax(NamedTuple):
     label_logits: Any  # [rows, 1]: z[y].
 
 
+@dataclass(frozen=True)
 class OutputLayer:
     """Turns states into logits over `size` words, or straight into a loss, which is a weighted sum over tokens.
 
@@ -52,11 +55,15 @@ class OutputLayer:
     vocabulary lacked BOS: that gets no probability, no smoothing and no gradient.
     """
 
-    def __init__(self, table: tf.Variable, bias: tf.Variable | None, size: int, ban_bos: bool = False) -> None:
-        self.table = table
-        self.bias = bias
-        self.size = size
-        self.ban_bos = ban_bos
+    table: tf.Variable
+    bias: tf.Variable | None
+    size: int
+    ban_bos: bool = False
+    sample: WordSample | tuple[()] = ()
+
+    def over(self, sample: WordSample | tuple[()]) -> "OutputLayer":
+        """Returns the layer whose losses estimate Z from a `sample` that holds all labels. The rest stays exact."""
+        return replace(self, sample=sample)
 
     def logits(self, x: tf.Tensor, mode: Mode) -> tf.Tensor:
         """Returns float32 logits [tokens, vocabulary] for `x` [tokens, width]."""
@@ -110,7 +117,10 @@ class OutputLayer:
         logit_sums = _logits(tf.cast(x, tf.float32), *(tf.reduce_sum(y, 0, keepdims=True) for y in allowed))
 
         parameters = self._parameters(mode.cast)
-        chunk_rows = len(passes) * _chunk_tokens(*parameters[0].shape) if mode.fuse else None
+        if self.sample:
+            parameters = _sampled_parameters(self.sample, *parameters)
+            labels = tf.searchsorted(self.sample.words[None], tf.transpose(labels))[0, :, None]
+        chunk_rows = len(passes) * _chunk_tokens(self.size, x.shape[1]) if mode.fuse else None
         loss = _fused_loss(partial(formula, label_mass), [x, *extras], parameters, labels, weights, chunk_rows)
         return loss - uniform_mass * tf.reduce_sum(weights * logit_sums)
 
@@ -125,6 +135,15 @@ class OutputLayer:
             banned = tf.constant(banned_logit, table.dtype)
             bias = tf.where(tf.range(self.size) == BOS, banned, tf.zeros_like(banned) if bias is None else bias)
         return [table] if bias is None else [table, bias]
+
+
+def _sampled_parameters(sample: WordSample, table: tf.Tensor, bias: tf.Tensor | None = None) -> Tensors:
+    """Returns the sample's rows of the table, and their bias, which includes the sample's weights."""
+    log_weights = tf.cast(sample.log_weights, table.dtype)
+    return [
+        tf.gather(table, sample.words),
+        log_weights if bias is None else log_weights + tf.gather(bias, sample.words),
+    ]
 
 
 def _logits(x: tf.Tensor, table: tf.Tensor, bias: tf.Tensor | None = None) -> tf.Tensor:

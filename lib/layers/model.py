@@ -59,11 +59,12 @@ class Model(ABC):
         labels, weights = labels_of(sides[-1])
         inputs = noisy or sides
         x = self.project(self.states(inputs, mode), mode)
+        output = self.output.over(sides[-1].sample)
         if not hp.r_drop:
-            return self.output.loss(x, labels, weights, hp.label_smoothing, mode)
+            return output.loss(x, labels, weights, hp.label_smoothing, mode)
         second_inputs = [_with_other_dropout(side) for side in inputs]
         second_x = self.project(self.states(second_inputs, mode), mode)
-        return self.output.r_drop_loss([x, second_x], labels, weights, hp.label_smoothing, hp.r_drop, mode)
+        return output.r_drop_loss([x, second_x], labels, weights, hp.label_smoothing, hp.r_drop, mode)
 
 
 def _with_other_dropout(side: Side) -> Side:

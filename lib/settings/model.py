@@ -122,6 +122,7 @@ class ProblemOptions:
     inp_word_dropout: float = setting(0.0, "Share of source tokens replaced.", below=1)
     out_word_dropout: float = setting(0.0, "Share of the decoder's input tokens replaced.", below=1)
     word_dropout_method: Literal["unk", "random_word"] = setting("unk", "What replaces them.")
+    softmax_words: int = setting(0, "Train on a softmax over so many words: a batch's own and random ones (0: all).")
     custom: dict[str, Any] = setting({}, "Values for your own problem class.")
 
 

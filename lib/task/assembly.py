@@ -98,7 +98,8 @@ def deal_updates(
     if step.hardware.compile == "step":
         shapes = FewShapes(settings.batch_len if MAKERS[settings.batch_maker].has_budget else 0)
     arrange = partial(_lay_out_for_lanes, shapes, step.hardware.lanes)
-    return RoundRobinIterator(ranks, stream, position, batches, arrange, step.problem.targets)
+    problem = step.problem
+    return RoundRobinIterator(ranks, stream, position, batches, lambda x: arrange(problem.prepare(x)), problem.targets)
 
 
 def batch_advice(settings: Settings) -> AbstractContextManager[None]:

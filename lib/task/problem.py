@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tensorflow as tf
 
 from ..data.packing import Side
+from ..data.ragged import Batch, WordSample
 from ..data.voc import EOS, SPECIALS, UNK
+from ..data.word_sample import sample_words
 from ..layers import kernels
 from ..layers.mode import Mode
 from ..layers.model import Model, Sides, labels_of
@@ -17,6 +19,7 @@ from ..train.problem import Problem
 
 _SOURCE_SALT = 1  # A salt sets one use of the tokens' dropout keys apart from the others.
 _TARGET_SALT = 2
+_SAMPLE_SPEC = WordSample(tf.TensorSpec([None], tf.int32), tf.TensorSpec([None], tf.float32))
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,24 @@ class DefaultProblem(Problem):
         self.sides = 1 + max(max(part.side_indices) for part in parts.values())
         self.targets = [part.side_indices[-1] for part in parts.values()]
         self.state["most_tokens"] = tf.Variable(0.0, trainable=False)
+        voc_sizes = {part.side_indices[-1]: part.model.output.size for part in parts.values()}
+        self._sampled_sides = {side: size for side, size in voc_sizes.items() if 0 < options.softmax_words < size}
+
+    @property
+    def batch_spec(self) -> tuple[Side, ...]:
+        """The signature of a batch of any size, with the samples that `prepare` adds."""
+        return tuple(
+            side._replace(sample=_SAMPLE_SPEC) if index in self._sampled_sides else side
+            for index, side in enumerate(super().batch_spec)
+        )
+
+    def prepare(self, batch: Batch) -> Batch:
+        """Chooses the words of each target's softmax, if the option `softmax_words` is less than its vocabulary."""
+        samples = {
+            side: sample_words(batch.sides[side].ids, batch.keys, voc_size, self.options.softmax_words)
+            for side, voc_size in self._sampled_sides.items()
+        }
+        return replace(batch, samples=samples)
 
     def loss(self, sides: tuple[Side, ...], mode: Mode) -> dict[str, tf.Tensor]:
         """Returns the batch's summed `loss` and its number of target `tokens`, as float32 scalars."""

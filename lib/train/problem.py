@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from ..data.packing import Side
+from ..data.ragged import Batch
 from ..layers.mode import Mode
 
 _PER_TOKEN = tf.TensorSpec([None], tf.int32)
@@ -36,6 +37,10 @@ class Problem(ABC):
         """The signature of a batch of any size."""
         values = (tf.TensorSpec([None], tf.float32),) * self.value_count
         return (SIDE_SPEC._replace(values=values),) * self.sides
+
+    def prepare(self, batch: Batch) -> Batch:
+        """Returns the batch with anything that the loss must know of all of it, before it is split between lanes."""
+        return batch
 
     @abstractmethod
     def loss(self, sides: tuple[Side, ...], mode: Mode) -> dict[str, tf.Tensor]:
