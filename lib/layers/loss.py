@@ -119,7 +119,7 @@ class OutputLayer:
         parameters = self._parameters(mode.cast)
         if self.sample:
             parameters = _sampled_parameters(self.sample, *parameters)
-            labels = tf.searchsorted(self.sample.words[None], tf.transpose(labels))[0, :, None]
+            labels = tf.reshape(tf.searchsorted(self.sample.words, tf.reshape(labels, [-1])), [-1, 1])
         chunk_rows = len(passes) * _chunk_tokens(self.size, x.shape[1]) if mode.fuse else None
         loss = _fused_loss(partial(formula, label_mass), [x, *extras], parameters, labels, weights, chunk_rows)
         return loss - uniform_mass * tf.reduce_sum(weights * logit_sums)

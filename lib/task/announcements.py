@@ -83,6 +83,8 @@ def _summary(run: Run, prepared: Prepared, forecast: Forecast) -> dict[str, str]
         "Learning rate": f"{settings.learning_rate:g}, with the policy {settings.decay_policy}",
         "Regularisation": f"dropout {hp.res_dropout:g}, label smoothing {hp.label_smoothing:g}",
     }
+    if words := settings.problem_options.softmax_words:
+        rows["Vocabulary"] += f", of which each batch's softmax takes about {words:,}"
     if hp.r_drop:
         rows["Regularisation"] += f", R-Drop {hp.r_drop:g}"
     if changes := [name for name in schema.fields(AugmentationSettings) if getattr(settings, name)]:

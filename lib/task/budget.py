@@ -95,7 +95,10 @@ def _try_out(planner: Planner, launch: Launch, machine: Hardware) -> _Trial:
 def _speed(launch: Launch, pace: Pace) -> float:
     """Returns the work that all ranks together do in a second."""
     spec = launch.models.first.spec
-    cost = rules.cost_per_token(schema.dump(spec.hp), len(spec.text_fields[-1].voc))
+    words = len(spec.text_fields[-1].voc)
+    cost = rules.cost_per_token(
+        schema.dump(spec.hp), min(words, launch.settings.problem_options.softmax_words or words)
+    )
     return cost * pace.tokens / pace.seconds
 
 

@@ -16,7 +16,7 @@ from ..settings import schema, training
 from ..settings.augmentation import AugmentationSettings
 from ..settings.duration import parse_duration
 from ..settings.layering import override
-from ..settings.model import ModelHp, model_options
+from ..settings.model import ModelHp, ProblemOptions, model_options
 from ..settings.sources import read_yaml, shipped_configs
 from ..settings.span import Span
 from ..settings.training import Draft, OptimizerOptions, Recipe, Settings
@@ -120,6 +120,7 @@ def _with_checked_numbers(given: Mapping[str, Any]) -> dict[str, Any]:
     return dict(given) | {
         "hp": schema.check(ModelHp, schema.subset(ModelHp, given.get("hp", {})), "hp"),
         "optimizer_opts": schema.check(OptimizerOptions, given.get("optimizer_opts", {}), "optimizer option"),
+        "problem_opts": schema.check(ProblemOptions, given.get("problem_opts", {}), "problem option"),
     }
 
 

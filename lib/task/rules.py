@@ -6,7 +6,7 @@ docs/recipe.md says where the rules were measured, and where they extrapolate.
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ..settings.layering import override_hp
@@ -19,6 +19,7 @@ MIN_PAIRS_FOR_LENGTH_PENALTY = 50  # Fewer dev pairs would choose it by chance.
 _HOUR = 3600
 _TOKENS_PER_WEIGHT = 4  # A larger model is better only if the run shows it this many tokens for each weight.
 _R_DROP_PASSES = 80  # From here on, half as many passes with R-Drop are better.
+_EXACT_SOFTMAX_PASSES = 20  # With fewer, the further passes that a sampled softmax buys are worth more.
 _MAX_BATCH_LEN = 8192  # A larger update is added up from several batches.
 _MIN_BATCH_LEN = 512
 _DEV_SHARE = 0.04  # Translating the dev sets takes about this share of the time.
@@ -102,6 +103,8 @@ def cost_per_token(hp: Mapping[str, Any], vocabulary: int) -> float:
 def choose_for_new_model(situation: Situation, given: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the settings of `default` that vary. They suit what the user has `given`, which overrides them."""
     given_hp = given.get("hp", {})
+    softmax_words = given.get("problem_opts", {}).get("softmax_words", _softmax_words(situation, given))
+    situation = replace(situation, vocabulary=min(situation.vocabulary, softmax_words or situation.vocabulary))
     hp = _architecture(_choose_size(situation, given), given_hp) | {"share_emb": situation.is_joint}
     tokens = _tokens_seen(situation, given, override_hp(hp, given_hp))
     is_plain_transformer = given.get("model", Settings.model) == "transformer" and not given.get("models")
@@ -111,6 +114,7 @@ def choose_for_new_model(situation: Situation, given: Mapping[str, Any]) -> dict
     tokens = _tokens_seen(situation, given, final_hp)
     chosen = {
         "hp": hp,
+        "problem_opts": {"softmax_words": softmax_words},
         "learning_rate": _learning_rate(final_hp["hid_size"], tokens, given.get("optimizer", "muon")),
         "fit_len_alpha": situation.dev_pairs >= MIN_PAIRS_FOR_LENGTH_PENALTY and not given.get("models"),
     }
@@ -136,6 +140,18 @@ def _passes_from_scratch(situation: Situation) -> float:
     """Returns the length of a run for which the user gave none."""
     passes = _clip(20 * (4e5 / situation.corpus_tokens) ** 0.35, 10, 100)
     return float(f"{min(passes, 1e10 / situation.corpus_tokens):.2g}")
+
+
+def _softmax_words(situation: Situation, given: Mapping[str, Any]) -> int:
+    """Returns the size of a sampled softmax, or 0 for the exact one, which is better unless time is short."""
+    hp = override_hp(_architecture(_choose_size(situation, given), {}), given.get("hp", {}))
+    tokens = _tokens_seen(situation, given, hp)
+    batch_len, _ = _batches(situation, given, tokens)
+    labels = 20 * batch_len**0.5  # A batch has about so many different ones.
+    words = 256 * round((labels + situation.vocabulary / 8) / 256)
+    is_short_of_time = situation.work and tokens < _EXACT_SOFTMAX_PASSES * situation.corpus_tokens
+    saves_much = 2 * words < situation.vocabulary and hp["hid_size"] < 512
+    return words if is_short_of_time and saves_much else 0
 
 
 def _learning_rate(width: int, tokens: float, optimizer: str) -> float:
