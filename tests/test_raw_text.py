@@ -72,6 +72,11 @@ def test_a_span_is_found_whole(span):
         assert [found.text for found in find_spans(frame.format(span))] == [span]
 
 
+@pytest.mark.parametrize("address", ["192.168.0.17", "163.com", "555@example.org"])
+def test_an_address_is_no_part_of_the_number_before_it(address):
+    assert [found.text for found in find_spans(f"room 2 {address} or 2 500")] == [address, "2 500"]
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -88,8 +88,9 @@ _JOINED_PLACEHOLDERS = rf"{_PLACEHOLDER}(?:[-/:.@_=](?!{_CHOICE_START}){_PLACEHO
 # The model is to rewrite a date's day and month, a time of day, and a count of myriads: 350万 is 3.5 million.
 _REWRITTEN = r"\d\d?\.\d\d?\.(?=\d{4}(?![.,]?\d))|\d\d?\.\d\d(?=\s?(?i:[ap]\.?m|uhr)\b)|\d[\d.,]{0,9}+[万萬亿億]"
 _DIGITS = rf"\d++(?:[.,'’\u066b\u066c[{INVISIBLE}]]\d++)*+"
+_THOUSANDS = r"[ \xa0\u2009\u202f](?!(?&address))\d{3}(?!\d)"  # In "2 192.168.0.1" an address follows the space.
 # A currency's sign goes with its amount, so that it is not lost where the amount is hidden from a model.
-_AMOUNT = rf"\p{{Sc}}?(?:\d{{1,3}}(?:[ \xa0\u2009\u202f]\d{{3}}(?!\d))++(?:[.,]\d++)?|{_DIGITS})"
+_AMOUNT = rf"\p{{Sc}}?(?:\d{{1,3}}(?:{_THOUSANDS})++(?:[.,]\d++)?|{_DIGITS})"
 _CODE = rf"(?<!{_WORD})[A-Z]{{1,9}}+\d{{3}}[A-Z\d]{{0,30}}+(?!{_WORD}|[.,]\d)"  # So do the letters of one such as A380.
 
 _KINDS = (
