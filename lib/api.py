@@ -10,11 +10,11 @@ from .distributed.ranks import Ranks, connect
 from .errors import EXIT_FAILED
 from .process import keeping_freed_memory
 from .settings import schema
-from .task import averaging, preparing, training
+from .task import averaging, exporting, preparing, training
 from .task.configure import configure
 from .task.registry import task_of_folder
 from .task.report.page import ReportFlags, write_report
-from .task.seq2seq.convert import exporting, importing
+from .task.seq2seq.convert import importing
 from .task.seq2seq.convert.settings import ImportSettings
 from .task.seq2seq.documents.files import translate_file
 from .tf_runtime import restoring_arithmetic

@@ -318,7 +318,6 @@ def test_mistakes_are_refused_before_tensorflow_is_loaded(toy, trained, tmp_path
         "is also an input": [*translate, "--output", toy.dev_src],
         "missing --format": export,
         "exists already": [*export, "--format", "savedmodel", "--output", trained],
-        "holds no search settings": [*export, "--format", "ctranslate2", "--beam-size", 2],
         "neither a folder nor a name": [
             "import",
             "--format",

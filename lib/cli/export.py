@@ -2,7 +2,7 @@
 
 from ..distributed.ranks import Ranks
 from ..settings.sources import parse_flags
-from ..task.seq2seq.convert.exporting import export
+from ..task.exporting import export
 from ..task.seq2seq.convert.settings import ExportSettings
 
 

@@ -12,11 +12,11 @@ from ..errors import UsageError
 from ..files import json_line, refuse_overwriting
 from ..settings import schema
 from ..settings.schema import setting
-from ..settings.sources import parse_flags, require
+from ..settings.sources import parse_flags
 from ..task.registry import task_of_folder
 from ..task.seq2seq.decoding.pipeline import Translation
 from ..task.seq2seq.documents.files import BATCHES_PER_BLOCK, FileSettings, translate_file
-from ..task.seq2seq.translator import Translator, TranslatorSettings, check_prefixes
+from ..task.seq2seq.translator import USE_TENSORFLOW, Translator, TranslatorSettings, check_prefixes
 from ..train.folder import RunFolder
 from .output import stream
 
@@ -59,15 +59,14 @@ def main(argv: list[str], ranks: Ranks) -> None:
 
 def _check_and_count(flags: Flags) -> int | None:
     """Refuses what it can before the model is loaded. Returns the number of lines, unless they come from a pipe."""
-    if flags.jsonl and flags.engine != "tensorflow":
-        raise UsageError("the ctranslate2 engine gives only text; remove --jsonl or --engine")
     paths = [flags.input, flags.prefix] if flags.prefix else [flags.input]
     if [*paths, flags.glossary].count(STANDARD_INPUT) > 1:
         raise UsageError("only one of --input, --prefix and --glossary can be standard input")
     refuse_overwriting(flags.output, *paths, flags.glossary)
     for path in paths:
         check_readable(path)
-    require(flags, "folder")
+    if flags.with_engine().engine == "ctranslate2" and flags.jsonl:
+        raise UsageError(f"the ctranslate2 engine gives only text; remove --jsonl, or {USE_TENSORFLOW}")
     task_of_folder(RunFolder(flags.folder)).check_translation_input(flags, flags.input)
     if all(map(is_regular_file, paths)):
         return sum(len(block.lines) for block in _blocks(flags))

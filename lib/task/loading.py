@@ -1,4 +1,4 @@
-"""Reads a trained model from a run folder, as the flags --folder, --checkpoint and --model-name choose it."""
+"""Reads a trained model, as the flags --folder, --checkpoint and --model-name choose it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from ..settings.sources import require
 from ..settings.training import HardwareSettings
 from ..train.checkpoints import Arrays, check_fit
 from ..train.folder import RunFolder
-from .model_set import ModelSet
+from .model_set import ModelSet, NamedModel
 from .spec import ModelSpec, SpecType
 
 if TYPE_CHECKING:
@@ -62,6 +62,15 @@ class LoadedWeights(Generic[SpecType]):
         return network
 
 
+@dataclass(frozen=True)
+class ExportedModel(Generic[SpecType]):
+    """A model in CTranslate2's format, which CTranslate2 itself reads from the folder at `path`."""
+
+    spec: SpecType
+    path: Path
+    max_positions: int
+
+
 def read_spec(choice: WeightsChoice, spec_type: type[SpecType]) -> SpecType:
     """Reads the chosen model's spec without its weights. A wrong name is left for `load_weights` to refuse."""
     require(choice, "folder")
@@ -78,6 +87,28 @@ def load_weights(
     """
     require(choice, "folder")
     folder = RunFolder(choice.folder)
+    if folder.is_ctranslate2:
+        raise UsageError(f"{choice.folder} is a CTranslate2 export, which only translates; give the run or its package")
+    model = _chosen_model(choice, spec_type, given, is_first)
+    path = folder.checkpoints.find(choice.checkpoint)
+    return LoadedWeights(model.spec, path, model.spec.read_weights(path, model.prefix))
+
+
+def open_export(choice: WeightsChoice, spec_type: type[SpecType], given: Mapping[str, Any]) -> ExportedModel[SpecType]:
+    """Reads all of a CTranslate2 export but its weights. The `given` flags count as in `load_weights`."""
+    if choice.checkpoint:
+        raise UsageError(f"{choice.folder} is a CTranslate2 export, which has no checkpoints; remove --checkpoint")
+    folder = RunFolder(choice.folder)
+    package = folder.package
+    assert package
+    return ExportedModel(_chosen_model(choice, spec_type, given).spec, folder.path, package.max_positions)
+
+
+def _chosen_model(
+    choice: WeightsChoice, spec_type: type[SpecType], given: Mapping[str, Any], is_first: bool = True
+) -> NamedModel[SpecType]:
+    """Returns the model with the `given` inference hp. A user's class is never the folder's, but that of --model."""
+    folder = RunFolder(choice.folder)
     models = ModelSet.load(folder, spec_type)
     is_named = choice.model_name and (is_first or models.first.name)
     model = models.find(choice.model_name) if is_named else models.first
@@ -92,9 +123,7 @@ def load_weights(
     elif is_first and choice.model not in ("", spec.kind):
         raise UsageError(f"{folder.path} holds a {spec.kind}; remove --model")
     overrides = {name: value for name, value in given.items() if name in spec_type.INFERENCE_HP}
-    spec = replace(spec, hp=replace(spec.hp, **overrides))
-    path = folder.checkpoints.find(choice.checkpoint)
-    return LoadedWeights(spec, path, spec.read_weights(path, model.prefix))
+    return replace(model, spec=replace(spec, hp=replace(spec.hp, **overrides)))
 
 
 def load_ensemble(

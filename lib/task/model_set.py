@@ -151,14 +151,22 @@ class ModelSet(Generic[SpecType]):
 
     def save(self, folder: RunFolder, settings: Settings, **run_facts: Any) -> None:
         """Writes the vocabularies and config.yaml, which also gets the `run_facts`."""
+        self.save_vocabularies(folder)
+        folder.write_config(self.resolve(settings), **self.facts, **run_facts)
+
+    def save_vocabularies(self, folder: RunFolder) -> None:
+        """Writes a copy of each model's vocabularies."""
         for model in self.models:
             for role, voc in model.spec.vocs.items():
                 voc.save(voc_path(folder, model.name, role))
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What config.yaml keeps of the models' training text, under `run`."""
         facts = self.first.spec.facts
         if self.first.name:
             facts = {key: {model.name: model.spec.facts[key] for model in self.models} for key in facts}
-        tags = {key: list(getattr(self.first.spec, key)) for key in _TAG_FACTS}
-        folder.write_config(self.resolve(settings), **facts, **tags, **run_facts)
+        return facts | {key: list(getattr(self.first.spec, key)) for key in _TAG_FACTS}
 
     @property
     def first(self) -> NamedModel[SpecType]:

@@ -92,9 +92,9 @@ def _raise_read_error(error: BaseException | None, path: Path) -> None:
         error = error.__context__
 
 
-def check_version(version: int, path: Path) -> None:
+def check_version(version: int, path: Path, newest: int = FORMAT_VERSION) -> None:
     """Refuses a file whose format is newer than this release knows."""
-    if version > FORMAT_VERSION:
+    if version > newest:
         raise UsageError(f"{path} has format version {version}; upgrade tickmt to open it")
 
 

@@ -8,9 +8,10 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import deepcopy
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
 
 import yaml
 
@@ -20,6 +21,7 @@ from ..errors import TickmtError, UsageError
 from ..files import locked, read_small
 from ..settings import schema
 from ..settings.layering import SIZES, pin_shared_sizes
+from ..settings.schema import setting
 from ..settings.sources import read_yaml
 from ..settings.training import Settings
 from .checkpoints import FORMAT_VERSION, Checkpoints, check_identity, check_version, read_label
@@ -28,6 +30,18 @@ ABOUT = "run"  # The key in config.yaml that is not a setting.
 _LOCK = ".lock"
 _STATUS = "status.json"
 _STATUS_IF_KILLED = ".status-if-killed.json"
+PACKAGE_VERSION = 1
+PackageFormat = Literal["tickmt", "ctranslate2"]
+
+
+@dataclass(frozen=True)
+class Package:
+    """The facts that mark a folder as written by `nmt export`. They stand in its config.yaml, under `run`."""
+
+    format: PackageFormat = setting("tickmt", "The format of its weights.")
+    version: int = setting(PACKAGE_VERSION, "The version of the folder's layout.")
+    tag_languages: dict[str, str] = setting({}, "The target language that a corpus tag chooses.")
+    max_positions: int = setting(0, "ctranslate2: the most tokens in a source or a translation.")
 
 
 class RunFolder:
@@ -60,7 +74,26 @@ class RunFolder:
         if not isinstance(about, dict) or not isinstance(about.get("format_version"), int):
             raise UsageError(f"{self.path} is not a run folder: it has no config.yaml that tickmt wrote")
         check_version(about["format_version"], self.config)
+        if "package" in about:
+            about["package"] = self._checked_package(about["package"])
         return pin_shared_sizes(schema.check(Settings, values)), about
+
+    def _checked_package(self, stored: Any) -> Package:
+        stored = schema.entry(stored, str(self.config), "package")
+        if isinstance(version := stored.get("version"), int):  # A newer one may have keys that are unknown here.
+            check_version(version, self.config, PACKAGE_VERSION)
+        return schema.load(Package, stored, "package fact")
+
+    @property
+    def package(self) -> Package | None:
+        """What `nmt export` says of the folder, or None for the folder of a run."""
+        return self.read_config()[1].get("package")
+
+    @property
+    def is_ctranslate2(self) -> bool:
+        """Whether its weights are in CTranslate2's format, so that it can only translate."""
+        package = self.package
+        return package is not None and package.format == "ctranslate2"
 
     def write_config(self, settings: Settings, **facts: Any) -> None:
         """Writes config.yaml, with the `facts` about the run under `run`."""
@@ -73,6 +106,14 @@ class RunFolder:
             about["recipe"] = recipe._replace(settings=deepcopy(schema.plain(recipe.settings)))._asdict()
         # The budget has become a number of updates, so that this file repeats the run exactly.
         values = schema.dump(settings) | {"config": "", "budget": "", "resume_from": None}
+        self._write_config(values, about)
+
+    def write_package_config(self, values: Mapping[str, Any], package: Package, **facts: Any) -> None:
+        """Writes the config.yaml of an exported model, with no other settings than these `values`."""
+        about = {"format_version": FORMAT_VERSION, "package": schema.dump(package), "versions": {"tickmt": __version__}}
+        self._write_config(values, about | facts)
+
+    def _write_config(self, values: Mapping[str, Any], about: Mapping[str, Any]) -> None:
         stored = {ABOUT: about} | {schema.dashed(name): value for name, value in values.items()}
         write_text(self.config, yaml.safe_dump(stored, sort_keys=False, allow_unicode=True))
 

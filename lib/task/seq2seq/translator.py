@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Self
 
 from ... import hardware
 from ...data.ragged import Batch, Ragged
@@ -14,9 +14,13 @@ from ...distributed.ranks import Ranks
 from ...errors import UsageError, refuse
 from ...settings import schema
 from ...settings.schema import setting
+from ...settings.sources import require
 from ...train.evalset import MAX_SCORED_TOKENS, encode_for_scoring
-from ..loading import InferenceSettings, load_ensemble
+from ...train.folder import RunFolder
+from ..eval_files import languages_of_model
+from ..loading import ExportedModel, InferenceSettings, LoadedWeights, load_ensemble, open_export
 from .baseline import baseline_options, check_size, paired_test
+from .decoding.engine_settings import EngineSettings
 from .decoding.glossary import Glossary
 from .decoding.jobs import Engine
 from .decoding.pipeline import Translation, TranslationPipeline
@@ -31,6 +35,7 @@ if TYPE_CHECKING:
     from .models.transformer import Transformer
 
 MAX_PREFIX_CHARS = 2000
+USE_TENSORFLOW = "use the default engine, on a run folder or a package"
 _COLUMN_NAMES = ("the input", "the input")  # Errors call the sources and the targets by these names.
 
 
@@ -43,15 +48,13 @@ class ScoreSettings(InferenceSettings):
 
 
 @dataclass(frozen=True)
-class TranslatorSettings(SamplingSettings, SearchSettings, ScoreSettings):
+class TranslatorSettings(SamplingSettings, SearchSettings, EngineSettings, ScoreSettings):
     """Search settings that are not given are the run's own."""
 
     as_is: bool | None = setting(
         None, "Give the model each line unchanged, with no text handling; the default for word and char vocabularies."
     )
     glossary: str = setting("", "A file of source term<TAB>target term; the target terms will be in the output.")
-    engine: Literal["tensorflow", "ctranslate2"] = setting("tensorflow", "What translates; ctranslate2 is an extra.")
-    int8: bool = setting(False, "With the ctranslate2 engine: 8-bit weights and arithmetic.")
 
     def __post_init__(self) -> None:
         uses_ctranslate2 = self.engine == "ctranslate2"
@@ -60,20 +63,31 @@ class TranslatorSettings(SamplingSettings, SearchSettings, ScoreSettings):
                 not self.sample and (self.temperature, self.top_k, self.top_p) != (1, 0, 1)
             ),
             "a glossary needs beam search; remove --sample": self.glossary and self.sample,
-            "--int8 needs --engine ctranslate2": self.int8 and not uses_ctranslate2,
-            "--engine ctranslate2 has no ensembles, glossaries, sampling or n-best lists; use the default engine": (
+            "--int8 needs --engine ctranslate2": self.int8 and self.engine == "tensorflow",
+            f"ctranslate2 has no ensembles, glossaries, sampling or n-best lists; {USE_TENSORFLOW}": (
                 uses_ctranslate2 and (self.ensemble or self.glossary or self.sample or self.n_best > 1)
             ),
         }
         refuse(mistakes)
 
+    def with_engine(self) -> Self:
+        """Returns the settings with the engine that their folder calls for, unless they name one."""
+        require(self, "folder")
+        if not RunFolder(self.folder).is_ctranslate2:
+            return replace(self, engine=self.engine or "tensorflow")
+        if self.engine == "tensorflow":
+            raise UsageError(f"{self.folder} is a CTranslate2 export; remove --engine")
+        return replace(self, engine="ctranslate2")
+
 
 class Translator:
-    """Translates, scores and evaluates with the model in a run folder.
+    """Translates, scores and evaluates with the model in a run folder, a package or a CTranslate2 export.
 
     `options` are the flags of `nmt translate`, such as `checkpoint="latest"` or `beam_size=1`; `glossary`
     may also be a dict. Errors count lines from `first_line`. Under MPI, only rank 0 reads files, and all
     `ranks` must make the same calls.
+
+    `src_lang` and `dst_lang` are the codes of its languages. One that is not known is empty.
     """
 
     def __init__(self, folder: str | Path, *, ranks: Ranks | None = None, **options: Any) -> None:
@@ -83,11 +97,13 @@ class Translator:
         if isinstance(terms, Mapping):  # The setting holds a path, so any text stands in for the dict in the checks.
             options["glossary"] = "a dict"
         given = schema.check(TranslatorSettings, options)
-        self._settings = settings = TranslatorSettings(**given)
         self._ranks = ranks = ranks or Ranks()
-        # This list has the weights of one model, or of each model of an ensemble.
-        self._loaded = ranks.on_master(lambda: load_ensemble(settings, settings.ensemble, TranslationSpec, given))
-        self._spec = spec = self._loaded[0].spec
+        self._settings = settings = ranks.on_master(TranslatorSettings(**given).with_engine)
+        self._export, self._loaded = ranks.on_master(lambda: _open_models(settings, given))
+        self._spec = spec = (self._export or self._loaded[0]).spec
+        self.src_lang, self.dst_lang = ranks.on_master(
+            lambda: languages_of_model(RunFolder(settings.folder), settings.model_name, settings.tag)
+        )
         if spec.factors and settings.as_is is False:
             raise UsageError("text with factors can only be translated as it is; remove --as-is false")
         glossary = None
@@ -107,7 +123,7 @@ class Translator:
     ) -> list[list[Translation]]:
         """Returns the `n_best` translations of each line, the best first, with their scores and alignments."""
         if self._settings.engine != "tensorflow":
-            raise UsageError("the ctranslate2 engine gives only text; use the default engine")
+            raise UsageError(f"the ctranslate2 engine gives only text; {USE_TENSORFLOW}")
         return self._pipeline.search(*_with_prefixes(lines, prefixes), first_line)
 
     def score(
@@ -141,6 +157,7 @@ class Translator:
         """Returns BLEU, chrF and TER with their signatures, the loss, accuracies, and the speed of translating.
 
         Several `references` are a list of lines for each translator. The loss is that of a pair's first reference.
+        A CTranslate2 export gives no loss and no accuracies.
         A `baseline`, which is a run folder or another translator, adds its scores and a paired bootstrap test.
         `everyday` adds the scores of the set's variations as people type.
         """
@@ -151,7 +168,7 @@ class Translator:
         first_references = [next(filter(str.strip, row), "") for row in zip(*all_references)]
         scored = scorable_lines(lines, first_references, "the test set")
         examples = encode_for_scoring([lines, first_references], self._text_fields, _COLUMN_NAMES)
-        losses = self._scorer.summary(examples.take(scored))
+        losses = {} if self._export else self._scorer.summary(examples.take(scored))
         outputs, speed = self._timed_translation(lines)
         texts = [[self._spec.target.rejoin(column[index]) for index in scored] for column in all_references]
         scoring = Scoring.suiting([line for column in texts for line in column if line.strip()])
@@ -184,6 +201,10 @@ class Translator:
         return outputs, {"sentences_per_second": len(outputs) / seconds, "tokens_per_second": tokens / seconds}
 
     def _log_probs(self, examples: Batch) -> list[float]:
+        if self._export:
+            raise UsageError(
+                f"{self._settings.folder} is a CTranslate2 export, which gives only text; {USE_TENSORFLOW}"
+            )
         return self._scorer.log_probs(examples).tolist()
 
     def _start_engine(self) -> Engine:
@@ -192,7 +213,7 @@ class Translator:
         if settings.engine == "ctranslate2":
             from .decoding.ctranslate2_engine import CTranslate2Engine
 
-            return CTranslate2Engine(self._loaded[0], settings, self._ranks, settings.int8, settings.batch_size)
+            return CTranslate2Engine(self._export or self._loaded[0], settings, self._ranks)
         machine, network = self._hardware_and_network
         from .decoding.tensorflow_engine import TensorFlowEngine
 
@@ -215,6 +236,15 @@ class Translator:
         from ...train.scoring import Scorer
 
         return Scorer(network, machine, self._ranks, self._settings.batch_len)
+
+
+def _open_models(
+    settings: TranslatorSettings, given: Mapping[str, Any]
+) -> tuple[ExportedModel[TranslationSpec] | None, list[LoadedWeights[TranslationSpec]]]:
+    """Returns a CTranslate2 export, or else the weights of one model or of each model of an ensemble."""
+    if RunFolder(settings.folder).is_ctranslate2:
+        return open_export(settings, TranslationSpec, given), []
+    return None, load_ensemble(settings, settings.ensemble, TranslationSpec, given)
 
 
 def check_prefixes(prefixes: Sequence[str], name: str, first_line: int = 1) -> None:

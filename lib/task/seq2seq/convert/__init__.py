@@ -1,4 +1,4 @@
 """Import and export of models, with one file for each format.
 
-The tables `importing.IMPORTERS` and `exporting.EXPORTERS` list the formats.
+The tables `IMPORTERS` in `importing.py` and `EXPORTERS` in `task/exporting.py` list the formats.
 """

@@ -1,6 +1,5 @@
 """Exports a model and its search as a SavedModel, for TensorFlow Serving."""
 
-from collections.abc import Collection
 from pathlib import Path
 
 from .... import hardware
@@ -9,9 +8,10 @@ from ....settings.training import HardwareSettings
 from ...loading import LoadedWeights
 from ..spec import TranslationSpec
 from .settings import Exporter, ExportSettings
+from .tokenizer_files import write_tokenizer_files
 
 
-def _check(settings: ExportSettings, given: Collection[str]) -> None:
+def _check(settings: ExportSettings) -> None:
     if settings.int8:
         raise UsageError("--int8 needs --format ctranslate2")
 
@@ -32,6 +32,7 @@ def _write(loaded: LoadedWeights[TranslationSpec], folder: Path, settings: Expor
         module.weights = list(network.weights.values())
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(module, str(folder), signatures, options)
+    write_tokenizer_files(loaded.spec, folder)
 
 
 EXPORTER = Exporter(_check, _write)

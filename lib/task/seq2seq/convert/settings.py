@@ -1,6 +1,6 @@
 """The flags of `nmt import` and `nmt export`, and what a format's file provides for them."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -51,5 +51,5 @@ class Importer(NamedTuple):
 class Exporter(NamedTuple):
     """How one format is exported."""
 
-    check: Callable[[ExportSettings, Collection[str]], None]  # It also gets the names of the flags that were given.
+    check: Callable[[ExportSettings], None]  # It refuses flags that the format has no use for.
     write: Callable[[LoadedWeights[TranslationSpec], Path, ExportSettings], None]  # It fills a new folder.

@@ -1,4 +1,4 @@
-"""Translates through CTranslate2, from a run folder: the model is converted at each start."""
+"""Translates through CTranslate2, from an export or from weights that are converted at each start."""
 
 import ctypes
 import sysconfig
@@ -15,16 +15,18 @@ from ....data.ragged import Array
 from ....data.voc import EOS, UNK
 from ....distributed.ranks import Ranks
 from ....errors import UsageError, missing_extra
+from ....files import open_input
 from ....hardware import wanted_gpus
 from ....process import never_free_after_fork, usable_cores
-from ....settings.training import HardwareSettings
-from ...loading import LoadedWeights
+from ...loading import ExportedModel, LoadedWeights
 from ..models.ctranslate2_model import check_convertible, max_positions, token_names, write_model
 from ..spec import TranslationSpec
+from .engine_settings import EngineSettings
 from .jobs import Hypothesis, Job, batches_of, in_order
 
 # CTranslate2 stops once beam_size x patience hypotheses have ended. With 1, unlikely ones cut the best one short.
 _PATIENCE = 3
+CTRANSLATE2_FILES = ("model.bin", "config.json", "*_vocabulary.json", "vmap.txt")
 
 
 def _load_cublas() -> bool:
@@ -51,40 +53,68 @@ def _usable_gpus(device: str) -> Sequence[int]:
     return gpus
 
 
+def _compute_type(settings: EngineSettings) -> str:
+    """Returns CTranslate2's name for the arithmetic. Unless a flag says otherwise, it is that of the stored weights."""
+    if settings.int8:
+        return "int8"
+    if settings.precision != "auto":
+        return settings.precision
+    return "default" if settings.int8 is None else "float32"
+
+
+def _read_files(folder: Path) -> dict[str, bytes]:
+    """Returns those files of an export that CTranslate2 reads, by name."""
+    files = {}
+    for pattern in CTRANSLATE2_FILES:
+        for path in folder.glob(pattern):
+            with open_input(path) as file:
+                files[path.name] = file.read()
+    return files
+
+
 class CTranslate2Engine:
     """This engine runs CTranslate2's own search. Greedy output equals ours; beams end and are ranked by its rules."""
 
     def __init__(
         self,
-        loaded: LoadedWeights[TranslationSpec],
-        settings: HardwareSettings,
+        model: LoadedWeights[TranslationSpec] | ExportedModel[TranslationSpec],
+        settings: EngineSettings,
         ranks: Ranks,
-        int8: bool,
-        batch_size: int,
     ) -> None:
-        check_convertible(loaded.spec)
+        check_convertible(model.spec)
+        self.spec = model.spec
+        self.ranks = ranks
+        self.batch_size = settings.batch_size
+        self._source_tokens, self._target_tokens = token_names(model.spec)
+        self._target_ids = {token: index for index, token in enumerate(self._target_tokens)}
+        self._uses_shortlist = settings.shortlist  # CTranslate2 ignores this for a model without one.
+        if isinstance(model, ExportedModel):
+            self._max_positions = model.max_positions
+            # Only rank 0 may be able to read the folder.
+            files = ranks.on_master(lambda: _read_files(model.path)) if ranks.size > 1 else None
+            self._load(model.path, settings, files)
+        else:
+            self._max_positions = max_positions(model.spec)
+            with tempfile.TemporaryDirectory() as folder, removed_on_failure(Path(folder)):
+                write_model(model, Path(folder), bool(settings.int8))
+                self._load(Path(folder), settings)
+        never_free_after_fork(self)
+
+    def _load(self, folder: Path, settings: EngineSettings, files: dict[str, bytes] | None = None) -> None:
+        """Starts CTranslate2 with the model in `folder`, or in the `files` that were read from it."""
         import ctranslate2
 
-        self.spec = loaded.spec
-        self.ranks = ranks
-        self.batch_size = batch_size
-        self._max_positions = max_positions(loaded.spec)
-        self._source_tokens, self._target_tokens = token_names(loaded.spec)
-        self._target_ids = {token: index for index, token in enumerate(self._target_tokens)}
         gpus = _usable_gpus(settings.device)
         cores = len(usable_cores())
         self._lanes = 1 if gpus else settings.lanes or cores
-        device = {"device": "cuda", "device_index": gpus[ranks.local_rank % len(gpus)]} if gpus else {}
-        precision = "float32" if settings.precision == "auto" else settings.precision
-        compute_type = "int8" if int8 else precision
+        device = {"device": "cuda", "device_index": gpus[self.ranks.local_rank % len(gpus)]} if gpus else {}
         threads = {"inter_threads": self._lanes, "intra_threads": max(1, cores // self._lanes)}
-        with tempfile.TemporaryDirectory() as folder, removed_on_failure(Path(folder)):
-            write_model(loaded, Path(folder), int8)
-            try:
-                self._translator = ctranslate2.Translator(folder, compute_type=compute_type, **device, **threads)
-            except (ValueError, RuntimeError) as error:
-                raise UsageError(f"CTranslate2 cannot start with this --device and --precision: {error}") from None
-        never_free_after_fork(self)
+        try:
+            self._translator = ctranslate2.Translator(
+                str(folder), files=files, compute_type=_compute_type(settings), **device, **threads
+            )
+        except (ValueError, RuntimeError) as error:
+            raise UsageError(f"CTranslate2 cannot load the model with this --device and --precision: {error}") from None
 
     def search(self, jobs: Sequence[Job]) -> list[list[Hypothesis]]:
         """Returns one translation for each job. All ranks call it with the same jobs, and share the work."""
@@ -93,7 +123,7 @@ class CTranslate2Engine:
             batch = [jobs[place] for place in places]
             return [
                 [hypothesis if self._shows_text(hypothesis) else self._translate_without_blanks(job)]
-                for job, hypothesis in zip(batch, self._translate(batch))
+                for job, hypothesis in zip(batch, self._translate(batch, use_vmap=self._uses_shortlist))
             ]
 
         batches = batches_of(jobs, self.batch_size, self.spec.hp.beam_size)

@@ -7,14 +7,12 @@ from functools import partial
 from typing import Any, Literal
 
 from ....console import progress_bar
-from ....data.languages import parse_language
 from ....data.text import STANDARD_INPUT, read_decompressed
 from ....distributed.output import STANDARD_OUTPUT, open_output, write_output
 from ....distributed.ranks import Ranks
 from ....errors import UsageError, refuse
 from ....files import refuse_overwriting
 from ....settings import schema
-from ....settings.data import CorpusOptions
 from ....settings.schema import setting
 from ....train.folder import RunFolder
 from ...eval_files import languages_of_model
@@ -72,21 +70,12 @@ def _check_and_read(settings: FileSettings) -> Document:
     refuse_overwriting(settings.output, settings.input, settings.glossary)
     if read_spec(settings, TranslationSpec).factors:
         raise UsageError(f"the model in {settings.folder} needs factors, which a document lacks; give it plain text")
+    language = languages_of_model(RunFolder(settings.folder), settings.model_name, settings.tag).target
     if is_piped:
         data = sys.stdin.buffer.read(MAX_DOCUMENT_BYTES + 1)
-        return read_document(data, document_format, "standard input", _target_language(settings))
+        return read_document(data, document_format, "standard input", language)
     data = read_decompressed(settings.input, MAX_DOCUMENT_BYTES)
-    return read_document(data, document_format, settings.input, _target_language(settings))
-
-
-def _target_language(settings: FileSettings) -> str:
-    """Returns the code of the language that the model writes, if the run knows it. A tag may choose another one."""
-    folder = RunFolder(settings.folder)
-    corpora = (folder.read_config()[0].get("corpora") or {}).values()
-    for corpus in map(partial(schema.load, CorpusOptions), corpora):
-        if corpus.dst_lang and corpus.tag and corpus.tag == settings.tag:
-            return parse_language(corpus.dst_lang)
-    return languages_of_model(folder, settings.model_name).target
+    return read_document(data, document_format, settings.input, language)
 
 
 def _translate_in_blocks(translator: Translator, batch_size: int, ranks: Ranks, lines: list[str]) -> list[str]:
