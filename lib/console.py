@@ -9,13 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from logging.handlers import MemoryHandler
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
-from rich.cells import cell_len
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
-from rich.table import Column
-from rich.text import Text
+if TYPE_CHECKING:  # rich is imported where it is used, as it would slow the start of a short command.
+    from rich.progress import Progress
 
 LINE_WIDTH = 100
 MESSAGE_WIDTH = LINE_WIDTH - len("2000-01-01 00:00:00 ")  # A message this long fits beside the time in train.log.
@@ -71,6 +68,10 @@ class _WrappedFormat(_Format):
 
 def _wrap(text: str, width: int) -> list[str]:
     """Breaks text into rows of `width` terminal cells: between clauses if it can, else between words, else anywhere."""
+    from rich.cells import cell_len
+    from rich.console import Console
+    from rich.text import Text
+
     rows: list[str] = []
     for clause in _CLAUSE_END.split(text):
         if rows and cell_len(f"{rows[-1]} {clause}") <= width:
@@ -150,8 +151,12 @@ def muted_log() -> Iterator[None]:
         log.removeFilter(is_from_another_thread)
 
 
-def progress_bar(show: bool = True) -> Progress:
+def progress_bar(show: bool = True) -> "Progress":
     """Returns a bar with a line of text. It draws nothing unless standard error is a terminal."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+    from rich.table import Column
+
     return Progress(
         BarColumn(bar_width=12),
         TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True)),

@@ -3,10 +3,11 @@
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from typing import TypeVar
 
 from ..atomic import descriptor_of
-from ..console import progress_bar
+from ..console import has_terminal, progress_bar
 from ..distributed.output import open_output, write_output
 from ..distributed.ranks import Ranks
 
@@ -26,14 +27,17 @@ def stream(
     Rank 0 reads and writes, and all ranks call `process` with each block and the number of its first line.
     `total` is the number of lines, for the progress bar.
     """
-    with open_output(output, ranks) as file, progress_bar(show=not file.isatty() and ranks.is_master) as bar:
-        bar_task = bar.add_task("", total=total)
+    with open_output(output, ranks) as file, ExitStack() as stack:
+        shows_bar = ranks.is_master and has_terminal() and not file.isatty()
+        bar = stack.enter_context(progress_bar()) if shows_bar else None  # Even a hidden one takes time to import.
+        bar_task = bar.add_task("", total=total) if bar else None
         count = 0
         started = time.monotonic()
         while (block := ranks.on_master(lambda: next(blocks, None))) is not None:
             lines = [f"{line}\n" for line in process(block, count + 1)]
             write_output(file, "".join(lines).encode(), ranks)
             count += len(lines)
-            done = f"{count:,} of {total:,}" if total else f"{count:,}"
-            lines_per_second = count / (time.monotonic() - started)
-            bar.update(bar_task, completed=count, description=f"{done} lines, {lines_per_second:,.1f}/s")
+            if bar and bar_task is not None:
+                done = f"{count:,} of {total:,}" if total else f"{count:,}"
+                lines_per_second = count / (time.monotonic() - started)
+                bar.update(bar_task, completed=count, description=f"{done} lines, {lines_per_second:,.1f}/s")

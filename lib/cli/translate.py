@@ -13,7 +13,6 @@ from ..files import json_line, refuse_overwriting
 from ..settings import schema
 from ..settings.schema import setting
 from ..settings.sources import parse_flags
-from ..task.registry import task_of_folder
 from ..task.seq2seq.decoding.pipeline import Translation
 from ..task.seq2seq.documents.files import BATCHES_PER_BLOCK, FileSettings, translate_file
 from ..task.seq2seq.translator import USE_TENSORFLOW, Translator, TranslatorSettings, check_prefixes
@@ -67,7 +66,11 @@ def _check_and_count(flags: Flags) -> int | None:
         check_readable(path)
     if flags.with_engine().engine == "ctranslate2" and flags.jsonl:
         raise UsageError(f"the ctranslate2 engine gives only text; remove --jsonl, or {USE_TENSORFLOW}")
-    task_of_folder(RunFolder(flags.folder)).check_translation_input(flags, flags.input)
+    folder = RunFolder(flags.folder)
+    if not folder.is_ctranslate2:  # An export takes any text, and need not wait for the code of training.
+        from ..task.registry import task_of_folder
+
+        task_of_folder(folder).check_translation_input(flags, flags.input)
     if all(map(is_regular_file, paths)):
         return sum(len(block.lines) for block in _blocks(flags))
     return None

@@ -27,10 +27,10 @@ from ..train.evalset import EvalSet, find_metric
 from ..train.folder import RunFolder
 from ..train.globs import rate_factors
 from .base import EvalText, Task
-from .eval_files import stored_languages
 from .model_set import ModelSet
 from .plan import Plan
 from .registry import load_models, task_of_run
+from .run_languages import stored_languages
 from .texts import TrainingText, common_languages, eval_texts, training_texts
 
 

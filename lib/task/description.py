@@ -9,9 +9,9 @@ from typing import Any
 
 from ..settings import schema
 from ..train.folder import Package, PackageFormat, RunFolder
-from .eval_files import languages_of_model, languages_of_tags
 from .loading import WeightsChoice
 from .model_set import ModelSet, factor_roles
+from .run_languages import languages_of_model, languages_of_tags
 from .spec import ModelSpec
 
 

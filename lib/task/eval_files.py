@@ -9,13 +9,12 @@ from ..data.pair_files.entries import Request
 from ..data.pair_files.plain import refuse_as_plain
 from ..data.pair_files.reading import read_pairs
 from ..errors import UsageError
-from ..settings import schema
-from ..settings.data import CorpusOptions, split_columns
-from ..settings.model import model_options
+from ..settings.data import split_columns
 from ..settings.schema import setting
 from ..settings.sources import require
 from ..train.folder import RunFolder
 from .loading import WeightsChoice
+from .run_languages import languages_of_model
 
 
 @dataclass(frozen=True)
@@ -47,34 +46,3 @@ def read_eval_pairs(path: str, languages: Languages, columns: str = "") -> list[
     lines, note = read_pairs(path, Request(languages, split_columns(columns)))
     log.info("%s", note)
     return lines
-
-
-def stored_languages(folder: RunFolder) -> Languages:
-    """Returns the languages that a run folder keeps."""
-    stored = folder.read_config()[0]
-    return Languages(stored.get("src_lang", ""), stored.get("dst_lang", ""))
-
-
-def languages_of_model(folder: RunFolder, name: str, tag: str = "") -> Languages:
-    """Returns the languages of one of a run's models, or of its first.
-
-    A model may translate the other way round, and a corpus `tag` may choose its target language.
-    """
-    models = model_options(folder.read_config()[0])
-    options = models.get(name) or next(iter(models.values()))
-    languages = stored_languages(folder)
-    source, target = languages.swapped if options.translation_mode == "dst2src" else languages
-    return Languages(source, languages_of_tags(folder).get(tag, target))
-
-
-def languages_of_tags(folder: RunFolder) -> dict[str, str]:
-    """Returns the target language of each corpus tag that has one of its own."""
-    stored, about = folder.read_config()
-    if package := about.get("package"):
-        return package.tag_languages
-    languages: dict[str, str] = {}
-    for entry in stored.get("corpora", {}).values():
-        corpus = schema.load(CorpusOptions, entry)
-        if corpus.tag and corpus.dst_lang:
-            languages.setdefault(corpus.tag, parse_language(corpus.dst_lang))
-    return languages

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from ..data.selection import Selection
 from ..data.text_field import TextField
 from ..data.voc import Voc, load_voc
 from ..errors import UsageError
@@ -17,6 +16,9 @@ from ..settings.training import Settings
 from ..train.checkpoints import Arrays
 from ..train.folder import RunFolder
 from .spec import SpecType, TextSample
+
+if TYPE_CHECKING:
+    from ..data.selection import Selection
 
 Column = TypeVar("Column")
 # These keys under `run` in config.yaml hold a value for each model, and a list for the whole run.
@@ -118,7 +120,7 @@ class ModelSet(Generic[SpecType]):
 
     def with_text_habits(
         self,
-        selections: Sequence[Selection],
+        selections: "Sequence[Selection]",
         earlier_models: "ModelSet[Any] | None",
         has_stand_ins: bool,
         languages: Sequence[str] = ("", ""),
@@ -223,7 +225,7 @@ class ModelSet(Generic[SpecType]):
         return weights
 
 
-def _sample_of(selections: Sequence[Selection], side: int, step: int) -> list[list[int]]:
+def _sample_of(selections: "Sequence[Selection]", side: int, step: int) -> list[list[int]]:
     """Returns the ids of one side of every `step`-th example, without any corpus tag."""
     sample = []
     for selection in selections:

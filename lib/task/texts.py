@@ -17,8 +17,9 @@ from ..settings.data import CorpusOptions, split_columns
 from ..settings.training import Settings
 from ..train.folder import RunFolder
 from .base import EvalText
-from .eval_files import read_eval_pairs, stored_languages
+from .eval_files import read_eval_pairs
 from .registry import task_of_run
+from .run_languages import stored_languages
 
 
 @dataclass(frozen=True)

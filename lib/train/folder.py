@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
@@ -97,6 +96,8 @@ class RunFolder:
 
     def write_config(self, settings: Settings, **facts: Any) -> None:
         """Writes config.yaml, with the `facts` about the run under `run`."""
+        from importlib import metadata  # It would slow the start of translating.
+
         libraries = {name: metadata.version(name) for name in ("tensorflow", "numpy", "sentencepiece", "sacrebleu")}
         about = {"format_version": FORMAT_VERSION, "versions": {"tickmt": __version__} | libraries} | facts
         about["folder"] = settings.folder

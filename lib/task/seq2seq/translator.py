@@ -17,14 +17,13 @@ from ...settings.schema import setting
 from ...settings.sources import require
 from ...train.evalset import MAX_SCORED_TOKENS, encode_for_scoring
 from ...train.folder import RunFolder
-from ..eval_files import languages_of_model
 from ..loading import ExportedModel, InferenceSettings, LoadedWeights, load_ensemble, open_export
+from ..run_languages import languages_of_model
 from .baseline import baseline_options, check_size, paired_test
 from .decoding.engine_settings import EngineSettings
 from .decoding.glossary import Glossary
 from .decoding.jobs import Engine
 from .decoding.pipeline import Translation, TranslationPipeline
-from .everyday.scores import EverydayTest, check_model
 from .hp import SamplingSettings, SearchSettings
 from .metrics import Scoring, scorable_lines
 from .spec import TranslationSpec
@@ -161,6 +160,8 @@ class Translator:
         A `baseline`, which is a run folder or another translator, adds its scores and a paired bootstrap test.
         `everyday` adds the scores of the set's variations as people type.
         """
+        from .everyday.scores import EverydayTest, check_model  # It would slow the start of translating.
+
         if everyday:
             check_model(self._spec)
         lines, all_references = _with_references(sources, references)

@@ -15,8 +15,8 @@ from ....files import refuse_overwriting
 from ....settings import schema
 from ....settings.schema import setting
 from ....train.folder import RunFolder
-from ...eval_files import languages_of_model
 from ...loading import read_spec
+from ...run_languages import languages_of_model
 from ..decoding.pipeline import UNNUMBERED
 from ..spec import TranslationSpec
 from ..translator import Translator, TranslatorSettings

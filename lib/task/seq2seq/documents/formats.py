@@ -1,11 +1,13 @@
 """Chooses a document's reader, and translates a whole document from bytes to bytes."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from ....data.text import format_suffix
 from ....errors import UsageError
 from .pieces import Document
-from .segments import TranslateLines, translate_pieces
+
+if TYPE_CHECKING:
+    from .segments import TranslateLines
 
 MAX_DOCUMENT_BYTES = 32 << 20  # A document is held whole, as many small objects.
 DocumentFormat = Literal["html", "po", "xliff", "srt"]
@@ -39,6 +41,8 @@ def read_document(data: bytes, format: DocumentFormat, path: str = "the document
             return srt.read_srt(data, path)
 
 
-def translated_bytes(document: Document, translate: TranslateLines) -> bytes:
+def translated_bytes(document: Document, translate: "TranslateLines") -> bytes:
     """Returns the translated file. `translate` takes a list of lines, and is called twice at most."""
+    from .segments import translate_pieces  # Compiling its patterns would slow the start of plain translating.
+
     return document.encode(translate_pieces(document.pieces, translate))
