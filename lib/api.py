@@ -75,9 +75,9 @@ def average(folder: str | Path, output: str | Path, last: int = averaging.Averag
 
 
 def export(
-    folder: str | Path, output: str | Path, format: Literal["ctranslate2", "savedmodel"], **options: Any
+    folder: str | Path, output: str | Path, format: Literal["tickmt", "ctranslate2", "savedmodel"], **options: Any
 ) -> None:
-    """Writes a run's model to `output` for CTranslate2 or TensorFlow Serving, as `nmt export` does."""
+    """Writes a run's model to `output`, as a package or for CTranslate2 or TensorFlow Serving, as `nmt export` does."""
     exporting.export(options | {"folder": folder, "output": output, "format": format})
 
 

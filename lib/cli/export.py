@@ -1,4 +1,4 @@
-"""Writes a model and its tokenizer files for CTranslate2, or as a SavedModel for TensorFlow Serving."""
+"""Writes a model as a package to hand on, for CTranslate2, or as a SavedModel for TensorFlow Serving."""
 
 from ..distributed.ranks import Ranks
 from ..settings.sources import parse_flags

@@ -25,7 +25,7 @@ COMMANDS = {
     "evaluate": "Score a model on a test set",
     "report": "Write a web page about a run, or compare runs",
     "average": "Average a run's last checkpoints",
-    "export": "Write a model for CTranslate2 or TensorFlow Serving",
+    "export": "Package a model, or write it for CTranslate2 or TensorFlow Serving",
     "import": "Make a run folder from another program's model",
     "doctor": "Show what this installation has",
 }

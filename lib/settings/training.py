@@ -136,7 +136,7 @@ class SaveSettings:
     best_direction: Literal["auto", "min", "max"] = setting("auto", "Which end of best-metric is better.")
     no_skip: bool = setting(False, "Admit a new corpus on resume. The data starts afresh, once for each corpus.")
     resume_from: int | None = setting(None, "Go on from this step's checkpoint, and set the later ones aside.", least=1)
-    init_from: str = setting("", "Fine-tune: take settings, vocabularies and weights from this run folder.")
+    init_from: str = setting("", "Fine-tune: take settings, vocabularies and weights from this run or package.")
     pre_init_model_checkpoint: str = setting("", "Weights to start from, when the folder is new.")
     pre_init_state_checkpoint: str = setting("", "Optimizer state and step to start from, likewise.")
     pre_init_partial: bool = setting(False, "Take those starting weights that fit, and list the others.")

@@ -30,6 +30,8 @@ def configure(flags: Mapping[str, Any]) -> Settings:
     resumed = _run_to_resume(given.get("folder", ""))
     if not resumed and given.get("budget") and any(given.get(name) for name in LIMITS):
         raise UsageError("give --budget, or else --epochs or --num-batches; each says how long the run is")
+    if given.get("init_from") and not resumed:
+        RunFolder(given["init_from"]).check_has_weights()
     recipe, draft = choose_recipe(given, shipped_config, resumed)
     stored = resumed.read_config()[0] if resumed else {}
     earlier = resumed or RunFolder(given.get("init_from", ""))
@@ -61,6 +63,8 @@ def _with_config_file(flags: dict[str, Any]) -> tuple[dict[str, Any], str]:
 
 def _run_to_resume(path: str) -> RunFolder | None:
     folder = RunFolder(path)
+    if path:
+        folder.check_can_hold_run()
     if not (path and folder.config.exists()):
         return None
     return folder if folder.checkpoints.steps() or folder.checkpoints.model("best").exists() else None

@@ -29,11 +29,13 @@ def write_description(
     """
     origin = RunFolder(choice.folder)
     source, target = languages_of_model(origin, choice.model_name)
-    settings = {"model": spec.kind, "src_lang": source, "dst_lang": target, "hp": schema.dump(spec.hp)}
+    settings: dict[str, Any] = {"model": spec.kind, "src_lang": source, "dst_lang": target, "hp": schema.dump(spec.hp)}
     if factor_count := len(spec.vocs) - len(spec.ROLES):
         settings["feat_vocs"] = factor_roles(factor_count)
     package = Package(format=format, tag_languages=languages_of_tags(origin), **package_facts)
     folder = RunFolder(output)
     models = ModelSet.of_one(spec)
     models.save_vocabularies(folder)
-    folder.write_package_config({**(training or {}), **settings}, package, **models.facts)
+    # Fine-tuning chooses its own schedule if the parent's was fitted to a corpus.
+    recipe = {"is_fitted": bool((origin.read_config()[1].get("recipe") or {}).get("is_fitted"))}
+    folder.write_package_config({**settings, **(training or {})}, package, **models.facts, recipe=recipe)

@@ -27,7 +27,7 @@ TOKENS_PER_SENTENCE = 32  # A batch of sentences that are longer than this has f
 class WeightsChoice:
     """These flags choose a trained model's weights."""
 
-    folder: str = setting("", "The run folder.")
+    folder: str = setting("", "The run folder, an exported model, or hf://OWNER/NAME.")
     checkpoint: str = setting("", "best, latest, final, a step or a file; by default best, or else latest.")
     model_name: str = setting("", "Which of a run's --models, if not the first.")
     model: str = setting("", "The model's class, if it is your own. A run folder imports nothing unasked.")
@@ -87,8 +87,7 @@ def load_weights(
     """
     require(choice, "folder")
     folder = RunFolder(choice.folder)
-    if folder.is_ctranslate2:
-        raise UsageError(f"{choice.folder} is a CTranslate2 export, which only translates; give the run or its package")
+    folder.check_has_weights()
     model = _chosen_model(choice, spec_type, given, is_first)
     path = folder.checkpoints.find(choice.checkpoint)
     return LoadedWeights(model.spec, path, model.spec.read_weights(path, model.prefix))
@@ -114,14 +113,14 @@ def _chosen_model(
     model = models.find(choice.model_name) if is_named else models.first
     if not model:
         names = [other.name for other in models.models if other.name]
-        raise unknown(f"model of {folder.path}:", choice.model_name, names)
+        raise unknown(f"model of {folder}:", choice.model_name, names)
     spec = model.spec
     if is_users_class(spec.kind):
         if not choice.model:
-            raise UsageError(f"{folder.path} was trained with {spec.kind}; if you trust that code, give it as --model")
+            raise UsageError(f"{folder} was trained with {spec.kind}; if you trust that code, give it as --model")
         spec = replace(spec, kind=choice.model)
     elif is_first and choice.model not in ("", spec.kind):
-        raise UsageError(f"{folder.path} holds a {spec.kind}; remove --model")
+        raise UsageError(f"{folder} holds a {spec.kind}; remove --model")
     overrides = {name: value for name, value in given.items() if name in spec_type.INFERENCE_HP}
     return replace(model, spec=replace(spec, hp=replace(spec.hp, **overrides)))
 

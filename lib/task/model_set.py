@@ -11,6 +11,7 @@ from ..data.voc import Voc, load_voc
 from ..errors import UsageError
 from ..settings import schema
 from ..settings.model import ModelOptions, model_options
+from ..settings.schema import setting
 from ..settings.sources import require
 from ..settings.training import Settings
 from ..train.checkpoints import Arrays
@@ -25,6 +26,17 @@ Column = TypeVar("Column")
 _MODEL_FACTS = ("typical_length", "length_ratios", "text_habits")
 _TAG_FACTS = ("tags", "older_tags")
 _SAMPLE_SIZE = 5000  # The habits of the training text are taken from about this many examples.
+
+
+@dataclass(frozen=True)
+class _StoredFacts:
+    """The types of those keys. They are checked, as a folder may have been downloaded."""
+
+    typical_length: int = setting(0, "See `ModelSpec`.", below=2**31)
+    length_ratios: list[float] | None = setting(None, "See `TranslationSpec`.")
+    text_habits: dict[str, Any] | None = setting(None, "See `TranslationSpec`.")
+    tags: list[str] = setting([], "See `ModelSpec`.")
+    older_tags: list[str] = setting([], "See `ModelSpec`.")
 
 
 def voc_path(folder: RunFolder, model_name: str, role: str) -> Path:
@@ -94,14 +106,12 @@ class ModelSet(Generic[SpecType]):
         """Reads the models of a run folder. It imports no class that the folder names; only building a model would."""
         values, about = folder.read_config()
         roles = [*spec_type.ROLES, *factor_roles(len(values.get("feat_vocs", ())))]
-        tags = {key: tuple(about[key]) for key in _TAG_FACTS if key in about}
         models = []
         for name, options in model_options(values).items():
             if not spec_type.has_model(options.class_):
-                raise UsageError(f"{folder.path} holds a model of kind {options.class_}, not {spec_type.DESCRIPTION}")
+                raise UsageError(f"{folder} holds a model of kind {options.class_}, not {spec_type.DESCRIPTION}")
             vocs = _load_vocs({role: voc_path(folder, name, role) for role in roles})
-            facts = {key: about[key][name] if name else about[key] for key in _MODEL_FACTS if key in about}
-            spec = spec_type.create(options.class_, spec_type.migrate_hp(options.hp), vocs, **facts, **tags)
+            spec = spec_type.create(options.class_, spec_type.migrate_hp(options.hp), vocs, **_read_facts(about, name))
             models.append(NamedModel(name, spec, options))
         return ModelSet(models)
 
@@ -223,6 +233,16 @@ class ModelSet(Generic[SpecType]):
             own = model.spec.read_weights(path, model.prefix, partly, earlier.spec if earlier else None)
             weights |= {model.prefix + name: array for name, array in own.items()}
         return weights
+
+
+def _read_facts(about: Mapping[str, Any], model_name: str) -> dict[str, Any]:
+    """Returns what config.yaml keeps of one model's training text, as keywords of `ModelSpec.create`."""
+    facts = schema.subset(_StoredFacts, about)
+    for key in _MODEL_FACTS if model_name else ():
+        if key in facts:
+            facts[key] = schema.entry(facts[key], "run", key).get(model_name)
+    checked = schema.check(_StoredFacts, facts, "stored fact")
+    return {key: tuple(value) if key in _TAG_FACTS else value for key, value in checked.items()}
 
 
 def _sample_of(selections: "Sequence[Selection]", side: int, step: int) -> list[list[int]]:

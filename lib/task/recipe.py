@@ -185,7 +185,7 @@ def _compose(
     settings = read(config) if config else {}
     if parent:
         is_own_folder = parent.path == Path(given.get("folder", ""))
-        return Recipe(config, override(_inherit(parent, keeps_frozen=is_own_folder), settings))
+        return Recipe(config, override(inherited_settings(parent, keeps_frozen=is_own_folder), settings))
     values = override(settings, given)
     if any(options.hp for options in model_options(values).values()):
         return Recipe(config, settings)
@@ -194,7 +194,8 @@ def _compose(
     return Recipe(config or preset, override(read(preset), settings))
 
 
-def _inherit(folder: RunFolder, keeps_frozen: bool) -> dict[str, Any]:
+def inherited_settings(folder: RunFolder, keeps_frozen: bool = False) -> dict[str, Any]:
+    """Returns the settings that a run takes from the folder whose model it fine-tunes."""
     values = {name: value for name, value in folder.read_config()[0].items() if name in _INHERITED}
     if not keeps_frozen:  # What the parent held still was its own choice.
         values["optimizer_opts"] = _without(values.get("optimizer_opts", {}), ("frozen", "rate_factors"))

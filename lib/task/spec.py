@@ -88,6 +88,10 @@ class ModelSpec(ABC):
         """Returns the spec for training text of which this is a `sample`."""
         return self
 
+    def with_concealed_habits(self) -> Self:
+        """Returns the spec with hashes for any words of the training text that its habits list."""
+        return self
+
     @property
     def facts(self) -> dict[str, Any]:
         """What the run folder keeps of this model's training text, as keywords of `create`."""

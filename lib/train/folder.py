@@ -1,4 +1,4 @@
-"""The run folder: its lock, settings and status."""
+"""The run folder: its lock, settings and status. Exported models have the same layout, with fewer files."""
 
 import json
 import os
@@ -23,12 +23,20 @@ from ..settings.layering import SIZES, pin_shared_sizes
 from ..settings.schema import setting
 from ..settings.sources import read_yaml
 from ..settings.training import Settings
+from . import hub
 from .checkpoints import FORMAT_VERSION, Checkpoints, check_identity, check_version, read_label
 
 ABOUT = "run"  # The key in config.yaml that is not a setting.
 _LOCK = ".lock"
 _STATUS = "status.json"
 _STATUS_IF_KILLED = ".status-if-killed.json"
+MODEL_CARD = "README.md"
+CTRANSLATE2_FILES = ("model.bin", "config.json", "*_vocabulary.json", "vmap.txt")
+# Of a repository on the Hub, only these are fetched.
+_MODEL_FILES = (
+    *("config.yaml", "vocabulary/*.json", "checkpoint/model-best.npz", "checkpoint/model-latest.npz", MODEL_CARD),
+    *CTRANSLATE2_FILES,
+)
 PACKAGE_VERSION = 1
 PackageFormat = Literal["tickmt", "ctranslate2"]
 
@@ -44,16 +52,25 @@ class Package:
 
 
 class RunFolder:
-    """The files of a run. Once it is claimed, it follows its folder through any renaming."""
+    """The files of a run, a package or a CTranslate2 export. hf://OWNER/NAME is downloaded when it is first read.
+
+    Once it is claimed, it follows its folder through any renaming.
+    """
 
     def __init__(self, path: str | Path) -> None:
         self._given_path = Path(path)
+        self._address = str(path) if str(path).startswith(hub.SCHEME) else ""
         self._lock: BinaryIO | None = None
         self.checkpoints = Checkpoints(lambda: self.path / "checkpoint")
+
+    def __str__(self) -> str:
+        return self._address or str(self.path)
 
     @property
     def path(self) -> Path:
         """Where the folder is now. Another run may take its first name, so a path must not be kept for later."""
+        if self._address:
+            return hub.folder_at(self._address, _MODEL_FILES)
         if not self._lock:
             return self._given_path
         lock = Path(f"/proc/self/fd/{self._lock.fileno()}").readlink()
@@ -71,8 +88,12 @@ class RunFolder:
         values = read_yaml(self.config) if self.config.is_file() else {}
         about = values.pop(ABOUT, None)
         if not isinstance(about, dict) or not isinstance(about.get("format_version"), int):
-            raise UsageError(f"{self.path} is not a run folder: it has no config.yaml that tickmt wrote")
+            if (self.path / "model.bin").exists():
+                raise UsageError(f"{self} is a CTranslate2 model without tickmt's config.yaml; export the run again")
+            raise UsageError(f"{self} is not a run folder: it has no config.yaml that tickmt wrote")
         check_version(about["format_version"], self.config)
+        if not isinstance(about.get("recipe"), dict | None):
+            raise UsageError(f"{self.config}: the recipe under {ABOUT} must be a dict")
         if "package" in about:
             about["package"] = self._checked_package(about["package"])
         return pin_shared_sizes(schema.check(Settings, values)), about
@@ -93,6 +114,17 @@ class RunFolder:
         """Whether its weights are in CTranslate2's format, so that it can only translate."""
         package = self.package
         return package is not None and package.format == "ctranslate2"
+
+    def check_has_weights(self) -> None:
+        """Refuses a CTranslate2 export, whose weights only CTranslate2 can read."""
+        if self.is_ctranslate2:
+            raise UsageError(f"{self} is a CTranslate2 export, which only translates; give the run or its package")
+
+    def check_can_hold_run(self) -> None:
+        """Refuses to have a run written into a download or an exported model."""
+        about = read_yaml(self.config).get(ABOUT) if not self._address and self.config.is_file() else None
+        if self._address or (isinstance(about, dict) and "package" in about):
+            raise UsageError(f"{self} cannot hold a run; choose a local --folder of its own, or give it as --init-from")
 
     def write_config(self, settings: Settings, **facts: Any) -> None:
         """Writes config.yaml, with the `facts` about the run under `run`."""

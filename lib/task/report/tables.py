@@ -87,7 +87,7 @@ def plan_cells(run: StoredRun) -> dict[str, Cell]:
     """Returns the plan that the run printed, or else what its settings tell, and what was changed on resuming."""
     plan = run.about.get("plan")
     if not (plan and isinstance(plan, dict)):
-        plan = _plan_from_settings(run)
+        plan = plan_from_settings(run)
     cells = {str(label): Cell(str(text)) for label, text in plan.items()}
     if changes := _entries(run, "changes"):
         template = "{} from {} to {} after update {}"
@@ -96,7 +96,8 @@ def plan_cells(run: StoredRun) -> dict[str, Cell]:
     return cells
 
 
-def _plan_from_settings(run: StoredRun) -> dict[str, str]:
+def plan_from_settings(run: StoredRun) -> dict[str, str]:
+    """Returns what the settings tell of the models and of their training."""
     plan = {}
     for model in run.models.models:
         sizes = (f"{len(voc):,} {role} tokens ({voc.kind})" for role, voc in model.spec.vocs.items())

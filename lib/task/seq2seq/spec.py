@@ -36,6 +36,8 @@ class TranslationSpec(ModelSpec):
     def __post_init__(self) -> None:
         ratios = LengthRatios.between(self.source.kind, self.target.kind)
         if self.length_ratios:
+            if len(self.length_ratios) != 2 or not all(0 <= x <= MAX_OUTPUT_TOKENS for x in self.length_ratios):
+                raise UsageError(f"the stored length_ratios must be two numbers from 0 to {MAX_OUTPUT_TOKENS}")
             ratios = LengthRatios(*self.length_ratios)
         object.__setattr__(self, "hp", replace(self.hp, length_ratios=ratios))
         if self.factors and any(voc.kind != "word" for voc in (self.source, *self.factors)):
@@ -128,6 +130,10 @@ class TranslationSpec(ModelSpec):
         if isinstance(earlier, TranslationSpec):
             habits = habits.after(earlier.habits)
         return replace(self, text_habits=schema.dump(habits))
+
+    def with_concealed_habits(self) -> Self:
+        """Returns the spec whose habits recognise the same words and spans, but by their hashes."""
+        return replace(self, text_habits=schema.dump(self.habits.concealed())) if self.text_habits else self
 
     @property
     def facts(self) -> dict[str, Any]:

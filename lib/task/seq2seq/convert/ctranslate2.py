@@ -5,6 +5,7 @@ from pathlib import Path
 from ....errors import UsageError
 from ...description import write_description
 from ...loading import LoadedWeights
+from ...redacting import without_paths
 from ..models.ctranslate2_model import max_positions, write_model
 from ..spec import TranslationSpec
 from .settings import Exporter, ExportSettings
@@ -19,7 +20,8 @@ def _check(settings: ExportSettings) -> None:
 def _write(loaded: LoadedWeights[TranslationSpec], folder: Path, settings: ExportSettings) -> None:
     write_model(loaded, folder, settings.int8)
     write_tokenizer_files(loaded.spec, folder)
-    write_description(settings, loaded.spec, folder, "ctranslate2", max_positions=max_positions(loaded.spec))
+    spec = without_paths(loaded.spec)
+    write_description(settings, spec, folder, "ctranslate2", max_positions=max_positions(spec))
 
 
 EXPORTER: Exporter = Exporter(_check, _write)

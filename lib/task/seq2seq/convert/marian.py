@@ -2,7 +2,6 @@
 
 import json
 import re
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +9,10 @@ import numpy as np
 
 from ....console import log
 from ....data.voc import BOS, EOS, MarianVoc
-from ....errors import UsageError, missing_extra
+from ....errors import UsageError
 from ....files import read_small
 from ....settings.sources import require
+from ....train import hub
 from ....train.checkpoints import Arrays
 from ..spec import TranslationSpec
 from .settings import Importer, ImportSettings
@@ -77,20 +77,12 @@ def _read(settings: ImportSettings) -> tuple[TranslationSpec, Arrays]:
 
 def _download(name: str) -> Path:
     """Fetches a model's files from the Hugging Face Hub, and returns their folder in its cache."""
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+    if not re.fullmatch(hub.REPOSITORY, name):
         raise UsageError(f"{name} is neither a folder nor a name such as Helsinki-NLP/opus-mt-en-de")
-    if not find_spec("huggingface_hub"):
-        raise missing_extra("The Hugging Face client", "marian")
-    from huggingface_hub import snapshot_download
-
-    try:
-        for file in _WEIGHT_FILES:  # A model may have both, and one is enough.
-            folder = Path(snapshot_download(name, allow_patterns=["*.json", "*.spm", file]))
-            if (folder / file).exists():
-                break
-    except Exception as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise UsageError(f"{name} is not a folder, and downloading it from Hugging Face failed: {reason}") from None
+    for file in _WEIGHT_FILES:  # A model may have both, and one is enough.
+        folder = hub.download(name, ["*.json", "*.spm", file])
+        if (folder / file).exists():
+            break
     return folder
 
 

@@ -32,7 +32,9 @@ class ImportSettings:
 class ExportSettings(SearchSettings, WeightsChoice):
     """`nmt export` takes these flags. Search settings that are not given are the run's own."""
 
-    format: Literal["ctranslate2", "savedmodel"] | None = setting(None, "What to write.")
+    format: Literal["tickmt", "ctranslate2", "savedmodel"] | None = setting(
+        None, "What to write; tickmt is a package for translating and fine-tuning."
+    )
     output: str = setting("", "The folder to make.")
     int8: bool = setting(False, "ctranslate2: store 8-bit weights.")
     precision: Literal["auto", "float32", "bfloat16", "float16"] = setting(

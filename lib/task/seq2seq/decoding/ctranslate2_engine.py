@@ -18,6 +18,7 @@ from ....errors import UsageError, missing_extra
 from ....files import open_input
 from ....hardware import wanted_gpus
 from ....process import never_free_after_fork, usable_cores
+from ....train.folder import CTRANSLATE2_FILES
 from ...loading import ExportedModel, LoadedWeights
 from ..models.ctranslate2_model import check_convertible, max_positions, token_names, write_model
 from ..spec import TranslationSpec
@@ -26,7 +27,6 @@ from .jobs import Hypothesis, Job, batches_of, in_order
 
 # CTranslate2 stops once beam_size x patience hypotheses have ended. With 1, unlikely ones cut the best one short.
 _PATIENCE = 3
-CTRANSLATE2_FILES = ("model.bin", "config.json", "*_vocabulary.json", "vmap.txt")
 
 
 def _load_cublas() -> bool:

@@ -7,6 +7,7 @@ from functools import lru_cache
 import regex
 
 from ....data.voc import Voc
+from .concealing import concealed
 from .skeleton import WORD
 
 _CAPITALS_SHARE = 0.8  # Some small letters survive in capitals, as in "5 kg" and "McDONALD".
@@ -58,15 +59,30 @@ def title_words(text: str) -> int:
     return len(words) if is_title else 0
 
 
+def concealed_word(word: str) -> str:
+    """Returns the hash of a word in small letters, a colon, and its case, as in xXxxxx for iPhone."""
+    if concealed(word) == word:
+        return word
+    small = to_small(word)
+    # A capital that its small letter does not lead back to, such as İ, stands for itself.
+    case = ({_capital(plain): "X", plain: "x"}.get(letter, letter) for letter, plain in zip(word, small))
+    return f"{concealed(small)}:{''.join(case)}"
+
+
+def _in_case(small: str, case: str) -> str:
+    """Returns a word of small letters in the `case` that `concealed_word` wrote down."""
+    return "".join({"x": letter, "X": _capital(letter)}.get(sign, sign) for letter, sign in zip(small, case))
+
+
 class Truecaser:
     """Gives each word the case in which the vocabulary spells it with the fewest tokens, which is its usual one.
 
-    That misjudges a few frequent words, such as "I". Those are given as `listed`.
+    That misjudges a few frequent words, such as "I". Those are given as `listed`, plain or concealed.
     """
 
     def __init__(self, voc: Voc, listed: Collection[str] = ()) -> None:
         self._voc = voc
-        self._listed = {to_small(word): word for word in listed}
+        self._listed_cases = dict(concealed_word(word).partition(":")[::2] for word in listed)
         self._tokens = lru_cache(_CACHED_WORDS)(self._count_tokens)
 
     def is_in_capitals(self, text: str) -> bool:
@@ -93,8 +109,8 @@ class Truecaser:
     def usual_form(self, word: str) -> str:
         """Returns a word as it would stand within a sentence. One with a case of its own, such as iPhone, stays."""
         small = to_small(word)
-        if small in self._listed:
-            return self._listed[small]
+        if case := self._listed_cases.get(concealed(small)):
+            return _in_case(small, case)
         capitalised = _capitalised(small)
         if word != capitalised and not word.replace("ß", "").isupper():
             return word

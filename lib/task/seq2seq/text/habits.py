@@ -9,8 +9,9 @@ from typing import Any, Literal
 from ....data.voc import SPECIALS, Voc
 from ....settings import schema
 from ....settings.schema import setting
-from .casing import Truecaser, title_words
+from .casing import Truecaser, concealed_word, title_words
 from .characters import has_letters
+from .concealing import concealed
 from .sentences import split_sentences
 from .spans import ProtectedSpan, find_spans
 
@@ -85,13 +86,22 @@ class TextHabits:
         case = self.case if self.case == earlier.case else "mixed"
         return replace(TextHabits(**merged), case=case, truecased=" ".join(words))
 
+    def concealed(self) -> "TextHabits":
+        """Returns habits that act alike, with hashes for the words and the spans, such as addresses, that they list."""
+        words = " ".join(map(concealed_word, self.truecased.split()))
+        ordinary = [text if text.startswith("&") else concealed(text) for text in self.ordinary]
+        return replace(self, truecased=words, ordinary=ordinary)
+
     def protected_spans(self, text: str) -> list[ProtectedSpan]:
         """Returns those of the text's spans that are not the model's to translate."""
         return [
             span
             for span in find_spans(text)
-            if not (self.rewrites_numbers if span.kind == "number" else span.text.lower() in self.ordinary)
+            if not (self.rewrites_numbers if span.kind == "number" else self._is_ordinary(span.text.lower()))
         ]
+
+    def _is_ordinary(self, text: str) -> bool:
+        return text in self.ordinary or concealed(text) in self.ordinary
 
 
 def _is_habit(count: int, total: int, share: float = _OFTEN) -> bool:
