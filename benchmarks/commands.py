@@ -2,6 +2,7 @@
 
 import argparse
 import gzip
+import os
 import shutil
 import statistics
 import sys
@@ -10,6 +11,8 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 
+import ctranslate2
+import sentencepiece
 from common import DATA, MULTI30K, NMT, WORK, corpus_flags, generated_corpus, opennmt, run
 from decoding import base_model
 
@@ -33,6 +36,14 @@ else:
     found = model.translate_batch(sides[0], beam_size=5, max_batch_size=64)
     outputs = [pieces.decode(x.hypotheses[0]) for x in found]
 if job == "evaluate": [m().corpus_score(outputs, texts[1:]) for m in (sacrebleu.BLEU, sacrebleu.CHRF, sacrebleu.TER)]"""
+
+BARE_CT2 = """import ctranslate2, sentencepiece, sys
+folder, path, beam = sys.argv[1:]
+source, target = (sentencepiece.SentencePieceProcessor(f"{folder}/{side}.spm") for side in ("source", "target"))
+tokens = source.encode(open(path).read().splitlines(), out_type=str)
+for result in ctranslate2.Translator(folder).translate_batch(tokens, beam_size=int(beam), patience=3):
+    print(target.decode(result.hypotheses[0]))"""
+START_UP_ROUNDS = 15
 
 
 def report(name: str, ours: list, peer: str = "", theirs: list | None = None) -> None:
@@ -96,6 +107,41 @@ def folder_commands(size: str, folder: Path) -> None:
     report(f"average of 3, {size}", ["average", "--folder", copy, "--last", 3, "--output", HERE / "mean.npz"])
 
 
+def start_up(folder: Path) -> None:
+    """Times ten lines from an export, and then lone sentences once it is loaded, beside CTranslate2 alone."""
+    lines = gzip.decompress((DATA / "multi30k/raw/valid.en.gz").read_bytes()).decode().splitlines()[:300]
+    ten = HERE / "ten"
+    ten.write_text("\n".join(lines[:10]) + "\n")
+    # Python may be told not to keep compiled modules, which an installed package always has.
+    compiled = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(HERE / "compiled")}
+    for name, beam, int8 in (("float32, beam 5", 5, False), ("int8, greedy", 1, True)):
+        export = HERE / f"start-up-{beam}"
+        tickmt.export(folder, export, "ctranslate2", beam_size=beam, int8=int8)
+        commands = [*NMT, "translate", "--folder", export, "--input", ten], python(BARE_CT2, export, ten, beam)
+        rounds = [[run(command, **compiled).seconds for command in commands] for _ in range(1 + START_UP_ROUNDS)][1:]
+        ours, theirs = map(statistics.median, zip(*rounds))
+        ratios = sorted(a / b for a, b in rounds)
+        spread = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+        print(f"ten lines, {name}: {ours:.3f} s; bare CT2: {theirs:.3f} s; ratio {spread}", flush=True)
+        lone_sentences(export, lines, beam)
+
+
+def lone_sentences(export: Path, lines: list[str], beam: int) -> None:
+    translator = tickmt.Translator(export, lanes=1)
+    model = ctranslate2.Translator(str(export), intra_threads=len(os.sched_getaffinity(0)))
+    pieces = sentencepiece.SentencePieceProcessor(str(export / "source.spm"))
+    times = []
+    for line, tokens in zip(lines, pieces.encode(lines, out_type=str)):
+        started = time.perf_counter()
+        translator.translate([line])
+        between = time.perf_counter()
+        model.translate_batch([tokens], beam_size=beam, patience=3)
+        times.append((1000 * (between - started), 1000 * (time.perf_counter() - between)))
+    ours, theirs = map(statistics.median, zip(*times))
+    more = statistics.median(a - b for a, b in times)
+    print(f"  a lone sentence: {ours:.2f} ms; CT2's own call: {theirs:.2f} ms; {more:.2f} ms more", flush=True)
+
+
 @dataclass
 class Overhead(tickmt.Ticker):
     """Adds up the time that each update spends in the tickers that save and log, and waits for their writing."""
@@ -128,10 +174,14 @@ class Overhead(tickmt.Ticker):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, required=True, help="a run trained on Multi30k's raw text")
+    parser.add_argument("--start-up", action="store_true", help="time only the translating from a CTranslate2 export")
     args = parser.parse_args()
-    translator = tickmt.Translator(args.folder)  # First, so that it sets TensorFlow's threads.
     shutil.rmtree(HERE, ignore_errors=True)
     HERE.mkdir(parents=True)
+    start_up(args.folder)
+    if args.start_up:
+        sys.exit()
+    translator = tickmt.Translator(args.folder)  # Before any other use of TensorFlow, so that it sets the threads.
     report("--help", ["train", "--help"], "onmt-main", [opennmt() / "onmt-main", "--help"])
     report("doctor", ["doctor"])
     for pairs in (1000, 200_000):

@@ -11,12 +11,7 @@ from ..plugins import is_users_class
 from .spec import SpecType
 
 # SentencePiece's trainer can note its files, and sample sentences, in these fields of a model. Encoding reads none.
-_PRIVATE_FIELDS = {
-    "trainer_spec": ("input", "model_prefix", "seed_sentencepieces_file"),
-    "normalizer_spec": ("normalization_rule_tsv",),
-    "denormalizer_spec": ("normalization_rule_tsv",),
-    "self_test_data": ("samples",),
-}
+_PRIVATE_FIELDS = {"input", "model_prefix", "seed_sentencepieces_file", "normalization_rule_tsv", "self_test_data"}
 
 
 def without_training_text(spec: SpecType) -> SpecType:
@@ -51,9 +46,10 @@ def _without_trainers_notes(voc: Voc) -> Voc:
     from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
     model = ModelProto.FromString(voc.model)
-    for part, names in _PRIVATE_FIELDS.items():
-        for name in names if model.HasField(part) else ():
-            getattr(model, part).ClearField(name)
+    model.DiscardUnknownFields()  # An older trainer's sample sentences may be among them.
+    for part in (model, model.trainer_spec, model.normalizer_spec, model.denormalizer_spec):
+        for name in _PRIVATE_FIELDS.intersection(field.name for field, _ in part.ListFields()):
+            part.ClearField(name)
     if isinstance(voc, MarianVoc):
         return MarianVoc(model.SerializeToString(), voc.tokens[len(SPECIALS) :], voc.special_ids)
     return SubwordVoc(voc.kind, model.SerializeToString())
