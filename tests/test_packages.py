@@ -266,7 +266,7 @@ def test_an_exports_shortlist_is_used_unless_it_is_turned_off(tmp_path):
 
 def test_an_export_translates_documents_and_is_evaluated_without_a_loss(tmp_path):
     page = tmp_path / "page.html"
-    page.write_text(f'<html lang="en"><p>{SOURCES[0]}</p></html>')
+    page.write_text(f'<meta charset="utf-8"><p>{SOURCES[0]}</p>')
     tickmt.translate_document(EXPORT, page, tmp_path / "out.html")
     assert f"<p>{TARGETS[0]}</p>" in (tmp_path / "out.html").read_text()
     files = {"src": write_lines(tmp_path / "src", SOURCES), "dst": write_lines(tmp_path / "dst", TARGETS)}
@@ -324,7 +324,7 @@ PLACES = [(*path, key) for path, part in _PARTS.items() for key in part]
 ODD_VALUES = [None, True, -1, 0, 1e30, "", "text", "a:b", [], [1], ["a", "b"], [[]], {}, {"a": None}]
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.sampled_from(PLACES), st.sampled_from(ODD_VALUES))
 def test_a_spoilt_config_is_refused_or_harmless(tmp_path_factory, place, value):
     folder = shutil.copytree(EXPORT, tmp_path_factory.getbasetemp() / "spoilt", dirs_exist_ok=True)

@@ -99,7 +99,7 @@ def open_export(choice: WeightsChoice, spec_type: type[SpecType], given: Mapping
         raise UsageError(f"{choice.folder} is a CTranslate2 export, which has no checkpoints; remove --checkpoint")
     folder = RunFolder(choice.folder)
     package = folder.package
-    assert package
+    assert package and package.max_positions
     return ExportedModel(_chosen_model(choice, spec_type, given).spec, folder.path, package.max_positions)
 
 

@@ -24,7 +24,7 @@ from .report import tables
 from .report.stored_run import StoredRun
 from .run_languages import languages_of_model
 
-_MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$]")
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")  # An underscore within a word is plain.
 
 
 def model_card(choice: WeightsChoice, loaded: LoadedWeights[Any]) -> str:

@@ -48,7 +48,11 @@ class Package:
     format: PackageFormat = setting("tickmt", "The format of its weights.")
     version: int = setting(PACKAGE_VERSION, "The version of the folder's layout.")
     tag_languages: dict[str, str] = setting({}, "The target language that a corpus tag chooses.")
-    max_positions: int = setting(0, "ctranslate2: the most tokens in a source or a translation.")
+    max_positions: int | None = setting(None, "ctranslate2: the most tokens in a source or a translation.", least=1)
+
+    def __post_init__(self) -> None:
+        if self.format == "ctranslate2" and not self.max_positions:
+            raise UsageError("the config.yaml of a CTranslate2 export needs max_positions; export the run again")
 
 
 class RunFolder:
