@@ -99,10 +99,14 @@ class Ranks:
             raise outcome
         return outcome
 
-    def share(self, function: Callable[[T], R], items: Sequence[T], lanes: int = 1) -> list[R]:
-        """Returns `function` of each of the `items`, which all ranks hold. Ranks and their lanes divide the work."""
+    def refuse_fork(self) -> None:
+        """Raises in a forked process, which lacks the threads of the models that its parent has loaded."""
         if os.getpid() != self._process_id:
             raise forked_error()
+
+    def share(self, function: Callable[[T], R], items: Sequence[T], lanes: int = 1) -> list[R]:
+        """Returns `function` of each of the `items`, which all ranks hold. Ranks and their lanes divide the work."""
+        self.refuse_fork()
         with ThreadPoolExecutor(lanes) as pool:
             by_rank = self.allgather(list(pool.map(function, items[self.rank :: self.size])))
         return [by_rank[index % self.size][index // self.size] for index in range(len(items))]

@@ -118,16 +118,21 @@ class CTranslate2Engine:
 
     def search(self, jobs: Sequence[Job]) -> list[list[Hypothesis]]:
         """Returns one translation for each job. All ranks call it with the same jobs, and share the work."""
+        if len(jobs) == 1 and self.ranks.size == 1:  # A lone sentence need not wait for sorting and for a new thread.
+            self.ranks.refuse_fork()
+            return self._search_batch(list(jobs))
 
-        def search_batch(places: Array) -> list[list[Hypothesis]]:
-            batch = [jobs[place] for place in places]
-            return [
-                [hypothesis if self._shows_text(hypothesis) else self._translate_without_blanks(job)]
-                for job, hypothesis in zip(batch, self._translate(batch, use_vmap=self._uses_shortlist))
-            ]
+        def search_places(places: Array) -> list[list[Hypothesis]]:
+            return self._search_batch([jobs[place] for place in places])
 
         batches = batches_of(jobs, self.batch_size, self.spec.hp.beam_size)
-        return in_order(batches, self.ranks.share(search_batch, batches, self._lanes))
+        return in_order(batches, self.ranks.share(search_places, batches, self._lanes))
+
+    def _search_batch(self, batch: list[Job]) -> list[list[Hypothesis]]:
+        return [
+            [hypothesis if self._shows_text(hypothesis) else self._translate_without_blanks(job)]
+            for job, hypothesis in zip(batch, self._translate(batch, use_vmap=self._uses_shortlist))
+        ]
 
     def _shows_text(self, hypothesis: Hypothesis) -> bool:
         return any(index >= len(self._target_tokens) or not self.spec.target.blank[index] for index in hypothesis.ids)
