@@ -10,11 +10,11 @@ from ..data.pair_files.plain import refuse_as_plain
 from ..data.pair_files.reading import read_pairs
 from ..errors import UsageError
 from ..settings.data import split_columns
-from ..settings.model import model_options
 from ..settings.schema import setting
 from ..settings.sources import require
 from ..train.folder import RunFolder
 from .loading import WeightsChoice
+from .run_languages import languages_of_model
 
 
 @dataclass(frozen=True)
@@ -46,17 +46,3 @@ def read_eval_pairs(path: str, languages: Languages, columns: str = "") -> list[
     lines, note = read_pairs(path, Request(languages, split_columns(columns)))
     log.info("%s", note)
     return lines
-
-
-def stored_languages(folder: RunFolder) -> Languages:
-    """Returns the languages that a run folder keeps."""
-    stored = folder.read_config()[0]
-    return Languages(stored.get("src_lang", ""), stored.get("dst_lang", ""))
-
-
-def languages_of_model(folder: RunFolder, name: str) -> Languages:
-    """Returns the languages of one of a run's models, or of its first. A model may translate the other way round."""
-    models = model_options(folder.read_config()[0])
-    options = models.get(name) or next(iter(models.values()))
-    languages = stored_languages(folder)
-    return languages.swapped if options.translation_mode == "dst2src" else languages

@@ -4,25 +4,39 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from ..data.selection import Selection
 from ..data.text_field import TextField
 from ..data.voc import Voc, load_voc
 from ..errors import UsageError
 from ..settings import schema
 from ..settings.model import ModelOptions, model_options
+from ..settings.schema import setting
 from ..settings.sources import require
 from ..settings.training import Settings
 from ..train.checkpoints import Arrays
 from ..train.folder import RunFolder
 from .spec import SpecType, TextSample
 
+if TYPE_CHECKING:
+    from ..data.selection import Selection
+
 Column = TypeVar("Column")
 # These keys under `run` in config.yaml hold a value for each model, and a list for the whole run.
 _MODEL_FACTS = ("typical_length", "length_ratios", "text_habits")
 _TAG_FACTS = ("tags", "older_tags")
 _SAMPLE_SIZE = 5000  # The habits of the training text are taken from about this many examples.
+
+
+@dataclass(frozen=True)
+class _StoredFacts:
+    """The types of those keys. They are checked, as a folder may have been downloaded."""
+
+    typical_length: int = setting(0, "See `ModelSpec`.", below=2**31)
+    length_ratios: list[float] | None = setting(None, "See `TranslationSpec`.")
+    text_habits: dict[str, Any] | None = setting(None, "See `TranslationSpec`.")
+    tags: list[str] = setting([], "See `ModelSpec`.")
+    older_tags: list[str] = setting([], "See `ModelSpec`.")
 
 
 def voc_path(folder: RunFolder, model_name: str, role: str) -> Path:
@@ -92,14 +106,12 @@ class ModelSet(Generic[SpecType]):
         """Reads the models of a run folder. It imports no class that the folder names; only building a model would."""
         values, about = folder.read_config()
         roles = [*spec_type.ROLES, *factor_roles(len(values.get("feat_vocs", ())))]
-        tags = {key: tuple(about[key]) for key in _TAG_FACTS if key in about}
         models = []
         for name, options in model_options(values).items():
             if not spec_type.has_model(options.class_):
-                raise UsageError(f"{folder.path} holds a model of kind {options.class_}, not {spec_type.DESCRIPTION}")
+                raise UsageError(f"{folder} holds a model of kind {options.class_}, not {spec_type.DESCRIPTION}")
             vocs = _load_vocs({role: voc_path(folder, name, role) for role in roles})
-            facts = {key: about[key][name] if name else about[key] for key in _MODEL_FACTS if key in about}
-            spec = spec_type.create(options.class_, spec_type.migrate_hp(options.hp), vocs, **facts, **tags)
+            spec = spec_type.create(options.class_, spec_type.migrate_hp(options.hp), vocs, **_read_facts(about, name))
             models.append(NamedModel(name, spec, options))
         return ModelSet(models)
 
@@ -118,7 +130,7 @@ class ModelSet(Generic[SpecType]):
 
     def with_text_habits(
         self,
-        selections: Sequence[Selection],
+        selections: "Sequence[Selection]",
         earlier_models: "ModelSet[Any] | None",
         has_stand_ins: bool,
         languages: Sequence[str] = ("", ""),
@@ -151,14 +163,22 @@ class ModelSet(Generic[SpecType]):
 
     def save(self, folder: RunFolder, settings: Settings, **run_facts: Any) -> None:
         """Writes the vocabularies and config.yaml, which also gets the `run_facts`."""
+        self.save_vocabularies(folder)
+        folder.write_config(self.resolve(settings), **self.facts, **run_facts)
+
+    def save_vocabularies(self, folder: RunFolder) -> None:
+        """Writes a copy of each model's vocabularies."""
         for model in self.models:
             for role, voc in model.spec.vocs.items():
                 voc.save(voc_path(folder, model.name, role))
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What config.yaml keeps of the models' training text, under `run`."""
         facts = self.first.spec.facts
         if self.first.name:
             facts = {key: {model.name: model.spec.facts[key] for model in self.models} for key in facts}
-        tags = {key: list(getattr(self.first.spec, key)) for key in _TAG_FACTS}
-        folder.write_config(self.resolve(settings), **facts, **tags, **run_facts)
+        return facts | {key: list(getattr(self.first.spec, key)) for key in _TAG_FACTS}
 
     @property
     def first(self) -> NamedModel[SpecType]:
@@ -215,7 +235,17 @@ class ModelSet(Generic[SpecType]):
         return weights
 
 
-def _sample_of(selections: Sequence[Selection], side: int, step: int) -> list[list[int]]:
+def _read_facts(about: Mapping[str, Any], model_name: str) -> dict[str, Any]:
+    """Returns what config.yaml keeps of one model's training text, as keywords of `ModelSpec.create`."""
+    facts = schema.subset(_StoredFacts, about)
+    for key in _MODEL_FACTS if model_name else ():
+        if key in facts:
+            facts[key] = schema.entry(facts[key], "run", key).get(model_name)
+    checked = schema.check(_StoredFacts, facts, "stored fact")
+    return {key: tuple(value) if key in _TAG_FACTS else value for key, value in checked.items()}
+
+
+def _sample_of(selections: "Sequence[Selection]", side: int, step: int) -> list[list[int]]:
     """Returns the ids of one side of every `step`-th example, without any corpus tag."""
     sample = []
     for selection in selections:

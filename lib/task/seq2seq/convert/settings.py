@@ -1,6 +1,6 @@
 """The flags of `nmt import` and `nmt export`, and what a format's file provides for them."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -32,7 +32,9 @@ class ImportSettings:
 class ExportSettings(SearchSettings, WeightsChoice):
     """`nmt export` takes these flags. Search settings that are not given are the run's own."""
 
-    format: Literal["ctranslate2", "savedmodel"] | None = setting(None, "What to write.")
+    format: Literal["tickmt", "ctranslate2", "savedmodel"] | None = setting(
+        None, "What to write; tickmt is a package for translating and fine-tuning."
+    )
     output: str = setting("", "The folder to make.")
     int8: bool = setting(False, "ctranslate2: store 8-bit weights.")
     precision: Literal["auto", "float32", "bfloat16", "float16"] = setting(
@@ -51,5 +53,5 @@ class Importer(NamedTuple):
 class Exporter(NamedTuple):
     """How one format is exported."""
 
-    check: Callable[[ExportSettings, Collection[str]], None]  # It also gets the names of the flags that were given.
+    check: Callable[[ExportSettings], None]  # It refuses flags that the format has no use for.
     write: Callable[[LoadedWeights[TranslationSpec], Path, ExportSettings], None]  # It fills a new folder.
