@@ -80,6 +80,13 @@ def language_of_name(name: str) -> str:
     return _codes_by_name().get(tidy(name).casefold(), "")
 
 
+def english_name(code: str) -> str:
+    """Returns German for de, and Portuguese (BR) for pt-BR. A language that CLDR lacks is called by its code."""
+    language, _, subtags = code.partition("-")
+    name = _names_in("en").get(_usual(language)) or _names_in("en").get(language, language)
+    return f"{name} ({subtags})" if subtags else name
+
+
 def declared_language(value: str) -> str:
     """Returns the code for what a file declares as a language, which may be a name or a code that CLDR lacks."""
     return (language_of_code(value) or language_of_name(value) or normalized(value)) if value else ""

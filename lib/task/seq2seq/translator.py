@@ -112,10 +112,27 @@ class Translator:
             glossary = ranks.on_master(lambda: Glossary.read(settings.glossary, spec.source))
         self._text_fields = spec.text_fields_for(settings.tag)
         self._pipeline = TranslationPipeline(self._start_engine(), spec, glossary, settings.tag, as_is=settings.as_is)
+        self._n_best_pipelines: dict[int, TranslationPipeline] = {}
+
+    @property
+    def lanes(self) -> int:
+        """The number of threads that can call `translate` side by side without waiting for each other."""
+        return self._pipeline.engine.lanes
 
     def translate(self, lines: Iterable[str], prefixes: Iterable[str] | None = None, first_line: int = 1) -> list[str]:
         """Returns the best translation of each line, in order. Each starts with its line's prefix, if there is one."""
         return self._pipeline.translate(*_with_prefixes(lines, prefixes), first_line)
+
+    def alternatives(self, lines: Iterable[str], count: int) -> list[list[str]]:
+        """Returns the texts of up to `count` translations of each line, the best first, with either engine.
+
+        The beam is widened to at least `count`, so the first may differ from what `translate` gives.
+        """
+        if count not in self._n_best_pipelines:
+            n_best = schema.load(SamplingSettings, {"n_best": count}).n_best
+            self._n_best_pipelines[count] = self._pipeline.with_n_best(n_best)
+        n_best_lists = self._n_best_pipelines[count].search(tidy_lines(lines))
+        return [[translation.text for translation in translations] for translations in n_best_lists]
 
     def search(
         self, lines: Iterable[str], prefixes: Iterable[str] | None = None, first_line: int = 1

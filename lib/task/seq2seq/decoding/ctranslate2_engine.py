@@ -5,6 +5,7 @@ import sysconfig
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -87,6 +88,7 @@ class CTranslate2Engine:
         self.batch_size = settings.batch_size
         self._source_tokens, self._target_tokens = token_names(model.spec)
         self._target_ids = {token: index for index, token in enumerate(self._target_tokens)}
+        self._n_best = 1
         self._uses_shortlist = settings.shortlist  # CTranslate2 ignores this for a model without one.
         if isinstance(model, ExportedModel):
             self._max_positions = model.max_positions
@@ -106,9 +108,9 @@ class CTranslate2Engine:
 
         gpus = _usable_gpus(settings.device)
         cores = len(usable_cores())
-        self._lanes = 1 if gpus else settings.lanes or cores
+        self.lanes = 1 if gpus else settings.lanes or cores
         device = {"device": "cuda", "device_index": gpus[self.ranks.local_rank % len(gpus)]} if gpus else {}
-        threads = {"inter_threads": self._lanes, "intra_threads": max(1, cores // self._lanes)}
+        threads = {"inter_threads": self.lanes, "intra_threads": max(1, cores // self.lanes)}
         try:
             self._translator = ctranslate2.Translator(
                 str(folder), files=files, compute_type=_compute_type(settings), **device, **threads
@@ -116,8 +118,14 @@ class CTranslate2Engine:
         except (ValueError, RuntimeError) as error:
             raise UsageError(f"CTranslate2 cannot load the model with this --device and --precision: {error}") from None
 
+    def with_n_best(self, n_best: int) -> "CTranslate2Engine":
+        """Returns an engine that shares this one's weights, and gives up to `n_best` translations of each job."""
+        engine = copy(self)
+        engine._n_best = n_best
+        return engine
+
     def search(self, jobs: Sequence[Job]) -> list[list[Hypothesis]]:
-        """Returns one translation for each job. All ranks call it with the same jobs, and share the work."""
+        """Returns each job's translations, the best first. All ranks call it with the same jobs, and share the work."""
         if len(jobs) == 1 and self.ranks.size == 1:  # A lone sentence need not wait for sorting and for a new thread.
             self.ranks.refuse_fork()
             return self._search_batch(list(jobs))
@@ -126,23 +134,23 @@ class CTranslate2Engine:
             return self._search_batch([jobs[place] for place in places])
 
         batches = batches_of(jobs, self.batch_size, self.spec.hp.beam_size)
-        return in_order(batches, self.ranks.share(search_places, batches, self._lanes))
+        return in_order(batches, self.ranks.share(search_places, batches, self.lanes))
 
     def _search_batch(self, batch: list[Job]) -> list[list[Hypothesis]]:
         return [
-            [hypothesis if self._shows_text(hypothesis) else self._translate_without_blanks(job)]
-            for job, hypothesis in zip(batch, self._translate(batch, use_vmap=self._uses_shortlist))
+            hypotheses if self._shows_text(hypotheses[0]) else self._translate_without_blanks(job)
+            for job, hypotheses in zip(batch, self._translate(batch, use_vmap=self._uses_shortlist))
         ]
 
     def _shows_text(self, hypothesis: Hypothesis) -> bool:
         return any(index >= len(self._target_tokens) or not self.spec.target.blank[index] for index in hypothesis.ids)
 
-    def _translate_without_blanks(self, job: Job) -> Hypothesis:
+    def _translate_without_blanks(self, job: Job) -> list[Hypothesis]:
         """Translates a job again with the tokens that show no text banned, so that its line is not left empty."""
         blanks = [[self._target_tokens[index]] for index in np.flatnonzero(self.spec.target.blank) if index != EOS]
         return self._translate([job], suppress_sequences=blanks)[0]
 
-    def _translate(self, jobs: list[Job], **options: Any) -> list[Hypothesis]:
+    def _translate(self, jobs: list[Job], **options: Any) -> list[list[Hypothesis]]:
         """Translates one batch. CTranslate2 takes tokens as text, and one pair of length limits for all the jobs."""
         hp = self.spec.hp
         voc_size = len(self._target_tokens)
@@ -152,7 +160,8 @@ class CTranslate2Engine:
         results = self._translator.translate_batch(
             [[self._source_tokens[index] for index in job.source[:-1]] for job in jobs],
             prefixes if any(prefixes) else None,
-            beam_size=hp.beam_size,
+            beam_size=max(hp.beam_size, self._n_best),
+            num_hypotheses=self._n_best,
             patience=_PATIENCE,
             length_penalty=hp.len_alpha,
             coverage_penalty=hp.attn_beta,
@@ -163,14 +172,17 @@ class CTranslate2Engine:
             return_attention=hp.replace or any(job.needs_focus for job in jobs),
             **options,
         )
-        return [self._hypothesis(job, result, limit) for job, result, limit in zip(jobs, results, max_lengths)]
+        return [
+            [self._hypothesis(job, result, place, limit) for place in range(len(result.hypotheses))]
+            for job, result, limit in zip(jobs, results, max_lengths)
+        ]
 
-    def _hypothesis(self, job: Job, result: Any, max_length: int) -> Hypothesis:
-        """Returns CTranslate2's `result` as ids, cut to the job's own limit. It has no scores."""
+    def _hypothesis(self, job: Job, result: Any, place: int, max_length: int) -> Hypothesis:
+        """Returns the translation at that place in `result` as ids, cut to the job's own limit. It has no scores."""
         # The prefix comes from the job, as CTranslate2 got its extra tokens only as unknown ones.
-        continuation = [self._target_ids[token] for token in result.hypotheses[0][len(job.prefix) :]]
+        continuation = [self._target_ids[token] for token in result.hypotheses[place][len(job.prefix) :]]
         ids = (job.prefix + continuation)[:max_length]
-        attention = result.attention[0] if self.spec.hp.replace or job.needs_focus else ()
+        attention = result.attention[place] if self.spec.hp.replace or job.needs_focus else ()
         words = slice(job.tag_length, len(job.source) - 1)
         focus = [int(np.argmax(row[words] or [0])) for row in attention]
         return Hypothesis(ids, focus, token_log_probs=[], log_prob=np.nan, score=np.nan, is_cut=ids[-1:] != [EOS])

@@ -42,6 +42,11 @@ class Hypothesis(NamedTuple):
 class Engine(Protocol):
     """An engine runs a model's search on jobs. It knows ids, and nothing of text."""
 
+    lanes: int  # It can search this many batches side by side.
+
+    def with_n_best(self, n_best: int) -> "Engine":
+        """Returns an engine that shares this one's weights, and gives up to `n_best` translations of each job."""
+
     def search(self, jobs: Sequence[Job]) -> list[list[Hypothesis]]:
         """Returns each job's translations, the best first. All ranks call it with the same jobs, and share the work."""
 

@@ -1,6 +1,7 @@
 """Text in, text out: prepares lines for a model, hands them to an engine as jobs, and rejoins its answers."""
 
 from collections.abc import Sequence
+from copy import copy
 from itertools import zip_longest
 
 from ....console import log
@@ -67,6 +68,12 @@ class TranslationPipeline:
         n_best_lists = [line.translations() for line in searched]
         self._warn(lines, searched, first_line)
         return n_best_lists
+
+    def with_n_best(self, n_best: int) -> "TranslationPipeline":
+        """Returns a pipeline for the same model whose n-best lists have up to that many translations."""
+        pipeline = copy(self)
+        pipeline.engine = self.engine.with_n_best(n_best)
+        return pipeline
 
     def warm_up(self, lines: Sequence[str]) -> None:
         """Has the engine build what these lines need, and leaves later samples as they would have been."""

@@ -1,6 +1,7 @@
 """Runs our own search on batches of jobs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -41,12 +42,18 @@ class TensorFlowEngine:
         self.model = model
         self.spec = spec
         self.hardware = hardware
+        self.lanes = hardware.lanes
         self.ranks = ranks
         self.sampling = sampling or SamplingSettings()
         self.batch_size = batch_size
         self._beam_size = max(spec.hp.beam_size, self.sampling.n_best)
         strategy = SamplingStrategy(self.sampling) if self.sampling.sample else BeamStrategy(self._beam_size)
         self._plain_search = self._build_search(strategy)
+
+    def with_n_best(self, n_best: int) -> "TensorFlowEngine":
+        """Returns an engine that shares this one's weights, and gives up to `n_best` translations of each job."""
+        sampling = replace(self.sampling, n_best=n_best)
+        return TensorFlowEngine(self.model, self.spec, self.hardware, self.ranks, sampling, self.batch_size)
 
     @cached_property
     def _glossary_search(self) -> BeamSearch:
