@@ -9,6 +9,7 @@ from .data.mkvoc import VocSettings, write_voc
 from .distributed.ranks import Ranks, connect
 from .errors import EXIT_FAILED
 from .process import keeping_freed_memory
+from .server import serving
 from .settings import schema
 from .task import averaging, exporting, preparing, training
 from .task.configure import configure
@@ -67,6 +68,11 @@ def translate_document(
 ) -> None:
     """Translates an HTML, PO, XLIFF or SRT file as `nmt translate` does. Under MPI, all `ranks` make this call."""
     translate_file(options | {"folder": folder, "input": input, "output": output}, ranks or Ranks())
+
+
+def serve(folder: str | Path | Sequence[str | Path], **options: Any) -> None:
+    """Serves a model, or a list of them, over HTTP as `nmt serve` does, until the process gets SIGTERM or SIGINT."""
+    serving.serve(options | {"folder": folder})
 
 
 def average(folder: str | Path, output: str | Path, last: int = averaging.AverageSettings.last) -> list[int]:

@@ -231,24 +231,6 @@ def test_curves_and_ticks_stay_within_their_chart(values, repeats):
     assert all(charts.LEFT <= x <= charts.RIGHT and charts.TOP <= y <= charts.BOTTOM for x, y in curve.points)
 
 
-@pytest.fixture
-def chromium(tmp_path):
-    from selenium import webdriver
-
-    if not (shutil.which("chromium") and shutil.which("chromedriver")):
-        pytest.skip("needs chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-    for flag in [*flags.split(), "disable-sync", f"user-data-dir={tmp_path / 'profile'}"]:
-        options.add_argument(f"--{flag}")
-    if os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
-        yield browser
-
-
 @pytest.mark.slow
 def test_in_chromium_markup_stays_text_nothing_loads_and_a_phone_holds_the_page(chromium, project, copy, tmp_path):
     named = copy.rename(copy.with_name("<img src=x onerror=alert(1)>"))

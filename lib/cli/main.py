@@ -26,6 +26,7 @@ COMMANDS = {
     "report": "Write a web page about a run, or compare runs",
     "average": "Average a run's last checkpoints",
     "export": "Package a model, or write it for CTranslate2 or TensorFlow Serving",
+    "serve": "Serve models over HTTP, with a page for trying them",
     "import": "Make a run folder from another program's model",
     "doctor": "Show what this installation has",
 }

@@ -60,6 +60,13 @@ _GUIDES = {
         },
         ("folder", "src", "dst", "baseline"),
     ),
+    "serve": Guide(
+        {
+            "Serve a model on this machine": "nmt serve --folder runs/ende",
+            "Serve two to other machines": "nmt serve --folder ende --folder deen --host 0.0.0.0 --api-key-file keys",
+        },
+        ("folder", "host", "port", "api_key_file"),
+    ),
     "report": Guide(
         {
             "Describe a run": "nmt report --folder runs/ende --output ende.html",
