@@ -113,6 +113,11 @@ class Translator:
         self._text_fields = spec.text_fields_for(settings.tag)
         self._pipeline = TranslationPipeline(self._start_engine(), spec, glossary, settings.tag, as_is=settings.as_is)
 
+    @property
+    def engine(self) -> Engine:
+        """What runs the search, for a caller that has ids and wants ids."""
+        return self._pipeline.engine
+
     def translate(self, lines: Iterable[str], prefixes: Iterable[str] | None = None, first_line: int = 1) -> list[str]:
         """Returns the best translation of each line, in order. Each starts with its line's prefix, if there is one."""
         return self._pipeline.translate(*_with_prefixes(lines, prefixes), first_line)
