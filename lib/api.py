@@ -12,6 +12,7 @@ from .process import keeping_freed_memory
 from .settings import schema
 from .task import averaging, exporting, preparing, training
 from .task.configure import configure
+from .task.distilling import command as distilling
 from .task.registry import task_of_folder
 from .task.report.page import ReportFlags, write_report
 from .task.seq2seq.convert import importing
@@ -49,6 +50,15 @@ def train_model(folder: str | Path, **settings: Any) -> Ending:
         raise
     finally:
         ranks.release_cores()
+
+
+def distill(teacher: str | Path | Sequence[str | Path], folder: str | Path, **settings: Any) -> distilling.Distilled:
+    """Makes a fast student as `nmt distill` does, in one process, and returns `(is_finished, reason, results)`.
+
+    The same call resumes it.
+    """
+    with keeping_freed_memory(), restoring_arithmetic():
+        return distilling.distill(settings | {"teacher": teacher, "folder": folder})
 
 
 def evaluate(folder: str | Path, **options: Any) -> dict[str, Any]:

@@ -20,6 +20,7 @@ COMMANDS = {
     "mkvoc": "Make a vocabulary",
     "prepare": "Encode a corpus ahead of training",
     "train": "Train a model, or resume a run",
+    "distill": "Train a small, fast student of a model",
     "translate": "Translate text",
     "score": "Give each pair's log-probability",
     "evaluate": "Score a model on a test set",
@@ -30,7 +31,8 @@ COMMANDS = {
     "doctor": "Show what this installation has",
 }
 _ON_ALL_RANKS = ("train", "translate", "score", "evaluate", "doctor")
-_RUNS_A_MODEL = ("train", "translate", "score", "evaluate")
+_RESUMABLE = ("train", "distill")
+_RUNS_A_MODEL = ("train", "distill", "translate", "score", "evaluate")
 _NEEDS_NO_GPU = ("export", "import")
 _GRACE_SECONDS = 3  # A failing rank other than 0 waits at least this long before it reports.
 
@@ -64,16 +66,16 @@ def run(argv: list[str]) -> int:
     try:
         if command not in COMMANDS:
             raise unknown("command", command, COMMANDS)
-        if command == "train":  # Until the loop takes the signals over, there is nothing to save.
+        if command in _RESUMABLE:  # Until the loop takes the signals over, there is nothing to save.
             for number in (signal.SIGTERM, signal.SIGUSR1):
                 signal.signal(number, signal.default_int_handler)
         ranks = connect()
         return _run_subcommand(command, argv[1:], ranks)
     except BrokenPipeError:
         discard(sys.stdout)
-        return _end_all(ranks, EXIT_FAILED if command == "train" else 0)
+        return _end_all(ranks, EXIT_FAILED if command in _RESUMABLE else 0)
     except KeyboardInterrupt:
-        return _fail(ranks, "nmt: interrupted\n", EXIT_RESUMABLE if command == "train" else 128 + signal.SIGINT)
+        return _fail(ranks, "nmt: interrupted\n", EXIT_RESUMABLE if command in _RESUMABLE else 128 + signal.SIGINT)
     except TickmtError as error:
         return _fail(ranks, f"nmt: {' '.join(str(error).splitlines())}\n", error.exit_status, error.on_all_ranks)
     except Exception:

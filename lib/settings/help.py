@@ -15,10 +15,10 @@ _WIDTH = 100
 _FLAG_WIDTH = 32  # A flag's description starts in this column.
 _CONFIG_WIDTH = 18
 _PLACEHOLDERS = {int: "N", float: "X", bool: "[false]", dict: "DICT", Span: "INTERVAL"}
-_FOLDER_FLAGS = {"folder", "init_from", "baseline", "cache_dir", "dump_dir"}
+_FOLDER_FLAGS = {"folder", "init_from", "teacher", "baseline", "cache_dir", "dump_dir"}
 _FILE_FLAGS = {
     *("train", "train_src", "train_dst", "dev", "dev_src", "dev_dst", "test", "test_src", "test_dst"),
-    *("ivoc", "ovoc", "src", "dst", "input", "glossary", "prefix"),
+    *("ivoc", "ovoc", "src", "dst", "input", "glossary", "prefix", "mono"),
 }
 
 
@@ -46,6 +46,15 @@ _GUIDES = {
         ("folder", "train", "train_src", "train_dst", "src_lang", "dst_lang", "dev", "budget", "config", "init_from"),
         "The config chooses most of the flags below, and one that you give overrides it. A default in brackets holds "
         "only where the config is silent.",
+    ),
+    "distill": Guide(
+        {
+            "Make a fast student in half an hour": (
+                "nmt distill --teacher runs/ende --folder runs/fast --train memory.tmx --budget 30m"
+            )
+        },
+        ("teacher", "folder", "train", "train_src", "train_dst", "mono", "dev", "budget"),
+        "The flags below are those of nmt train. The teacher gives the vocabularies, the model and its first weights.",
     ),
     "translate": Guide(
         {"Translate a file": "nmt translate --folder runs/ende --input test.en --output test.out"},
