@@ -106,6 +106,16 @@ def test_other_models(follow):
     assert len(read_lines(Path("ranked.tsv"))) == 20
 
 
+@pytest.mark.slow
+def test_back_translating_and_distilling(follow, example, capsys):
+    follow("distilling.md", "--folder runs/deen")
+    Path("runs/both").rename("runs/ende")
+    table, translations = follow("distilling.md", "nmt distill")
+    assert table.splitlines()[2].startswith("Student") and len(translations.splitlines()) == 20
+    exec(example("distilling.md", "import tickmt"), {})
+    assert float(capsys.readouterr().out) >= 0
+
+
 def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
