@@ -22,14 +22,12 @@ from ..corpora import Prepared
 from ..planner import prepare_and_choose
 from ..seq2seq.decoding.jobs import Engine
 from ..seq2seq.models.ctranslate2_model import check_convertible
-from ..seq2seq.translator import Translator
 from ..training import train
 from . import student
-from .comparison import describe_search, measure
+from .comparison import Results, compare
 from .exporting import EXPORT, export_seconds, export_student
 from .flags import split_flags
 from .record import RECORD, Record
-from .shortlist import SHORTLIST_FILE
 from .sources import sources_of
 from .teacher import Teacher
 from .translations import Translations, chunks
@@ -46,7 +44,7 @@ class Distilled(NamedTuple):
 
     is_finished: bool
     reason: str
-    results: dict[str, dict[str, Any]]  # Once it is finished, this has the table's rows `teacher` and `student`.
+    results: Results  # Once it is finished, this has the table's rows `teacher` and `student`.
 
 
 def distill(flags: Mapping[str, Any]) -> Distilled:
@@ -97,6 +95,10 @@ class _Launch:
     def _seconds(self) -> float:
         """The time that this launch and the earlier ones have taken."""
         return self.earlier_seconds + time.monotonic() - self.started
+
+    @property
+    def _is_teachers_time_up(self) -> bool:
+        return 0 < _TEACHERS_SHARE * self.record.budget < self._seconds
 
     def _refuse_foreign_folder(self) -> None:
         path = self.folder.path
@@ -163,25 +165,23 @@ class _Launch:
         with progress_bar() as bar:
             bar_task = bar.add_task("", total=total)
             for start, end in chunks(total):
-                if not translations.has(start):
-                    is_out_of_time = record.budget and self._seconds > _TEACHERS_SHARE * record.budget
-                    if start and is_out_of_time and start >= record.translated:
-                        log.info("The budget leaves time for only %s of the sentences", f"{start:,}")
-                        break
+                is_missing = not translations.has(start)
+                is_further = end > record.translated
+                if is_missing and is_further and start and self._is_teachers_time_up:
+                    break
+                if is_missing:
                     translations.translate(start, end, engine())
-                    is_past_deadline = time.monotonic() >= self.deadline
-                else:
-                    is_past_deadline = False
-                if end > record.translated:
+                if is_further:
                     record.translated = end
                     self._save_progress()
-                if is_past_deadline:
+                if is_missing and time.monotonic() >= self.deadline:
                     return None
                 bar.update(bar_task, completed=end, description=f"teacher: {end:,} of {total:,} sentences")
         if not record.is_complete:
             record.is_complete = True
             self._save_progress()
-            log.info("%s sentences are translated, after %s", f"{record.translated:,}", describe_duration(self._seconds))
+            done = f"{record.translated:,} of {total:,} sentences"
+            log.info("The teacher has translated %s, after %s", done, describe_duration(record.seconds))
         return translations
 
     def _plan_translation(self) -> None:
@@ -226,7 +226,7 @@ class _Launch:
         """Returns what is left for training of the launch's time limit, and of the budget less the last steps."""
         limits: dict[str, Any] = {}
         if self.given.get("time_limit_minutes"):
-            limits["time_limit_minutes"] = max(1.0, self.deadline - time.monotonic()) / 60
+            limits["time_limit_minutes"] = max(1e-6, self.deadline - time.monotonic()) / 60  # 0 would be no limit.
         if self.record.budget and not self._has_begun_training:
             exporting = export_seconds(self.record.translated)
             comparing = 1.5 * self.record.pace * len(self.dev_set.batch)  # The student adds a half at most.
@@ -238,32 +238,15 @@ class _Launch:
         record = self.record
         output = self.folder.path / EXPORT
         weights = file_digest(self.folder.checkpoints.find())
-        with muted_log():  # Training has said all this already.
-            prepared = prepare_and_choose(configure(flags))
         if record.exported != weights or not output.exists():
             log.info("Exporting the student to %s", output)
+            with muted_log():  # Training has said all this already.
+                prepared = prepare_and_choose(configure(flags))
             export_student(prepared, output)
             record.exported = weights
             record.write(self.folder.path)
         log.info("Comparing the teacher and the student on %s", self.dev_set.name)
-        on_cpu = {"device": "/cpu:0", "lanes": self.hardware.get("lanes", 0)}  # TensorFlow holds any GPU's memory.
-        runs_in_ctranslate2 = self.teacher.runs_in_ctranslate2
-        teacher = self.teacher.translator(on_cpu if runs_in_ctranslate2 else self.hardware, tag=self.dev_set.tag)
-        teachers_engine = "CTranslate2 int8" if runs_in_ctranslate2 else "TensorFlow"
-        students_engine = "CTranslate2 int8, shortlist" if (output / SHORTLIST_FILE).exists() else "CTranslate2 int8"
-        target = self.teacher.spec.target
-        record.results = {
-            "teacher": measure(teacher, self.dev_set, target)
-            | {
-                "megabytes": self.teacher.size / 1e6,
-                "search": describe_search(self.teacher.spec.hp.beam_size, teachers_engine),
-            },
-            "student": measure(Translator(output, tag=self.dev_set.tag, **on_cpu), self.dev_set, target)
-            | {
-                "megabytes": (output / "model.bin").stat().st_size / 1e6,
-                "search": describe_search(prepared.models.first.spec.hp.beam_size, students_engine),
-            },
-        }
+        record.results = compare(self.teacher, output, self.dev_set, self.hardware)
         record.write(self.folder.path)
         command = f"nmt translate --folder {shlex.quote(str(output))} --input FILE"
         log.info("For the fast student: %s", command, extra={"is_command": True})

@@ -2,19 +2,47 @@
 
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from ...data.voc import Voc
 from ...train.evalset import EvalSet
+from ..loading import WeightsChoice, read_spec
 from ..seq2seq.metrics import Scoring
+from ..seq2seq.spec import TranslationSpec
 from ..seq2seq.translator import Translator
+from .shortlist import SHORTLIST_FILE
+from .teacher import Teacher
 
+Results = dict[str, dict[str, Any]]
 _WARM_UP_LINES = 8
-_COLUMNS = {"bleu": ("BLEU", ".1f"), "chrf": ("chrF", ".1f"), "megabytes": ("MB", ",.1f")}
-_COLUMNS |= {"sentences_per_second": ("Sentences/s", ",.1f"), "search": ("Search", "")}
+_COLUMNS = {  # Each result has a title and a format.
+    "bleu": ("BLEU", ".1f"),
+    "chrf": ("chrF", ".1f"),
+    "megabytes": ("MB", ",.1f"),
+    "sentences_per_second": ("Sentences/s", ",.1f"),
+    "search": ("Search", ""),
+}
 
 
-def measure(translator: Translator, dev_set: EvalSet, target: Voc) -> dict[str, float]:
+def compare(teacher: Teacher, export: Path, dev_set: EvalSet, hardware: Mapping[str, Any]) -> Results:
+    """Measures the teacher and then the student in the folder `export`, and returns the results of each."""
+    on_cpu = {"device": "/cpu:0", "lanes": hardware.get("lanes", 0)}  # TensorFlow holds the memory of any GPU.
+    translator = teacher.translator(on_cpu if teacher.runs_in_ctranslate2 else hardware, tag=dev_set.tag)
+    teachers = _measure(translator, dev_set, teacher.spec.target)
+    teachers["megabytes"] = teacher.size / 1e6
+    teachers["search"] = _search_of(teacher.spec, "CTranslate2 int8" if teacher.runs_in_ctranslate2 else "TensorFlow")
+
+    spec = read_spec(WeightsChoice(folder=str(export)), TranslationSpec)
+    students = _measure(Translator(export, tag=dev_set.tag, **on_cpu), dev_set, spec.target)
+    students["megabytes"] = (export / "model.bin").stat().st_size / 1e6
+    students["search"] = _search_of(spec, "CTranslate2 int8")
+    if (export / SHORTLIST_FILE).exists():
+        students["search"] += ", shortlist"
+    return {"teacher": teachers, "student": students}
+
+
+def _measure(translator: Translator, dev_set: EvalSet, target: Voc) -> dict[str, Any]:
     """Returns BLEU, chrF and the speed of translating, from text to text."""
     assert dev_set.scored_lines is not None
     sources, references = ([lines[index] for index in dev_set.scored_lines] for lines in dev_set.lines)
@@ -27,12 +55,11 @@ def measure(translator: Translator, dev_set: EvalSet, target: Voc) -> dict[str, 
     return {name.lower(): score for name, score in scores.items()} | {"sentences_per_second": len(sources) / seconds}
 
 
-def describe_search(beam_size: int, engine: str) -> str:
-    """Returns how a model translates, in a few words."""
-    return f"{'greedy' if beam_size == 1 else f'beam {beam_size}'}, {engine}"
+def _search_of(spec: TranslationSpec, engine: str) -> str:
+    return f"greedy, {engine}" if spec.hp.beam_size == 1 else f"beam {spec.hp.beam_size}, {engine}"
 
 
-def table(results: Mapping[str, Mapping[str, Any]]) -> str:
+def table(results: Results) -> str:
     """Returns a row for each model, with the numbers aligned on the right."""
     rows = [["", *(title for title, _ in _COLUMNS.values())]]
     for name, result in results.items():

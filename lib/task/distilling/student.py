@@ -21,21 +21,22 @@ from ..seq2seq.spec import TranslationSpec
 from .teacher import Teacher
 
 _INHERITED_SEARCH = ("max_len", "min_len", "replace")
+_DECODER_LAYERS = 2  # A single layer is faster, but does not catch up with its teacher in a short run.
 _LAYER = re.compile(r"(encoder|decoder)/(\d+)/(.*)")
-_RATE_AT_WIDTH_192 = 0.003  # Muon's highest rate for weights that are trained already.
+_RATE_AT_WIDTH_192 = 0.002  # Muon's highest rate for weights that are trained already.
 _TEXT_FLAGS = ("train", "train_src", "train_dst", "train_paste", "corpora", "columns", "dev", "test", "dev_split")
 _FILTERS = ("max_length_ratio", "drop_duplicates")  # They have chosen the sources already.
 
 
 def student_hp(teacher: Teacher, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the teacher's architecture with a shallower decoder and greedy search, under the user's `given` hp.
+    """Returns the teacher's architecture with a shallow decoder and greedy search, under the user's `given` hp.
 
     Of a teacher that CTranslate2 cannot run, only the width and the depth are taken.
     """
     teachers = schema.dump(teacher.spec.hp)
     names = schema.fields(Architecture) if teacher.is_convertible else ("hid_size", *DEPTHS)
     hp = {name: teachers[name] for name in (*names, *_INHERITED_SEARCH)}
-    hp |= {"num_layers_dec": 1 if teachers["num_layers_dec"] < 4 else 2, "beam_size": 1}
+    hp |= {"num_layers_dec": min(teachers["num_layers_dec"], _DECODER_LAYERS), "beam_size": 1}
     if given.get("hid_size", hp["hid_size"]) != hp["hid_size"]:  # The recipe then chooses what suits that width.
         hp = {name: hp[name] for name in (*DEPTHS, *_INHERITED_SEARCH, "beam_size")}
     return override_hp(hp, given)
