@@ -138,6 +138,12 @@ def test_mistakes_are_refused(distilled, trained, flags, work, nmt, changes, mes
     assert code == 2 and message in log
 
 
+def test_a_teacher_that_never_ends_its_translations_is_refused(trained, toy, tmp_path):
+    tickmt.export(trained, tmp_path / "package", "tickmt", max_len=2)
+    with pytest.raises(tickmt.UsageError, match="the length limit cut"):
+        tickmt.distill(tmp_path / "package", tmp_path / "run", **flags_of(toy, tmp_path / "cache"))
+
+
 def test_an_ordinary_run_is_never_written_into(trained, flags):
     with pytest.raises(tickmt.UsageError, match="did not make"):
         command.distill(flags | {"teacher": trained, "folder": trained})

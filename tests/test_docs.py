@@ -107,9 +107,10 @@ def test_other_models(follow):
 
 
 @pytest.mark.slow
-def test_back_translating_and_distilling(follow, example, capsys):
+def test_back_translating_and_distilling(follow, example, trained, capsys):
     follow("distilling.md", "--folder runs/deen")
-    Path("runs/both").rename("runs/ende")
+    assert status(Path("runs/both"))["state"] == "finished"
+    shutil.copytree(trained, "runs/ende")
     table, translations = follow("distilling.md", "nmt distill")
     assert table.splitlines()[2].startswith("Student") and len(translations.splitlines()) == 20
     exec(example("distilling.md", "import tickmt"), {})

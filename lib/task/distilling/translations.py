@@ -61,14 +61,16 @@ class Translations:
                 options = replace(text.options, src=str(source), dst=str(target), columns="")
                 corpora[f"corpus {number + 1}"] = schema.dump(options)
         if not corpora:
-            raise UsageError("no sentence is left for the student: each is a dev source, or its translation never ends")
+            raise UsageError("no sentence is left for the student, as each is also in a dev or test set")
         return corpora
 
     def _write_text(self, folder: Path, lines: int, spec: TranslationSpec) -> dict[str, Any]:
         cut = 0
+        total = 0
         for start, end in chunks(lines):
             targets = Ragged(**read_arrays(self._path(start))[0]).tolist()
             cut += targets.count([])
+            total += len(targets)
             lines_by_path = defaultdict(list)
             for (number, job), target in zip(self.sources.jobs(start, end), targets, strict=True):
                 if target:
@@ -78,6 +80,8 @@ class Translations:
             for path, new_lines in lines_by_path.items():
                 with path.open("ab") as file:
                     file.write("".join(f"{line}\n" for line in new_lines).encode())
+        if 2 * cut > total:
+            raise UsageError(f"the length limit cut {cut:,} of the teacher's {total:,} translations; train it further")
         if cut:
             log.info("Left out %s of the teacher's translations, which the length limit cut", f"{cut:,}")
         return {}
