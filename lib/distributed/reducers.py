@@ -23,6 +23,9 @@ class Reducer:
     name = "dummy"
     has_nccl = False
 
+    def __init__(self) -> None:
+        self.ranks = Ranks()
+
     def sum(self, gradients: Tensors, counters: Tensors) -> tuple[Tensors, Tensors]:
         """Returns the gradients and the counters, each summed over all ranks."""
         return gradients, counters
@@ -34,6 +37,7 @@ class MpiReducer(Reducer):
     name = "mpi4py"
 
     def __init__(self, ranks: MpiRanks) -> None:
+        self.ranks = ranks
         self.world = ranks.world
         self._traced = tf.function(self._sum, autograph=False)
 

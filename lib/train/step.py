@@ -5,7 +5,7 @@ Gradients and update are two functions because Horovod's operations cannot be co
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, SupportsFloat
 
@@ -24,10 +24,19 @@ from .problem import Problem
 Sums = tuple[Tensors, Tensors]  # The gradients by weight, and the counters that `Problem.loss` returns.
 LaneBatches = Sequence[tuple[Side, ...]]  # One batch, split into a smaller one for each lane.
 
+OUT_OF_MEMORY = (MemoryError, tf.errors.ResourceExhaustedError)
+
 # In float16 the loss is scaled up, so that small gradients do not underflow.
 _INITIAL_LOSS_SCALE = 16.0
 _LOSS_SCALE_GROWTH = 2 ** (1 / 1000)  # The scale doubles over a thousand finite updates.
 _LOSS_SCALE_BACKOFF = 0.5  # It halves at each update that is not finite.
+
+
+class BatchTooLargeError(tf.errors.ResourceExhaustedError):
+    """Some rank ran out of memory for its gradients. Every rank raises this, and the update may be tried again."""
+
+    def __init__(self) -> None:
+        super().__init__(None, None, "the gradients of a batch do not fit in memory")
 
 
 @dataclass(frozen=True)
@@ -77,10 +86,14 @@ class Step:
 
         They are each counter's mean per token, `GradientNorm`, and `skipped`, which is 1 if nothing was changed
         because the loss or the gradient was not finite.
+
+        If any rank runs out of memory while it computes gradients, all ranks raise `BatchTooLargeError`. Nothing has
+        then changed and no message is left in flight, so all may call again, each with any number of smaller batches.
+        Any other error, even a plain `ResourceExhaustedError` from the optimizer, is one rank's alone and ends the job.
         """
         # These come first because a copy to a GPU waits for the work queued there.
         rates = tf.constant(rate), tf.constant(average_rate)
-        results = self._compiled_update(self.reducer.sum(*self._accumulate(batches)), *rates)
+        results = self._make_update(batches, *rates)
         # A copy from a GPU waits for all work queued before it, so it must begin before the next update does.
         host_results = self._lanes.submit(results.numpy)
         return {name: _PendingResult(host_results, index) for index, name in enumerate(self._result_names)}
@@ -102,6 +115,16 @@ class Step:
             yield
         finally:
             assign(self.weights, own_values)
+
+    def _make_update(self, batches: Sequence[LaneBatches], rate: tf.Tensor, average_rate: tf.Tensor) -> tf.Tensor:
+        """Computes and applies the gradients of `batches`. Returns the results, in the order of `_result_names`."""
+        sums = None
+        with suppress(*OUT_OF_MEMORY):  # The error's traceback would keep the batch's tensors alive.
+            sums = self._accumulate(batches)
+        if any(self.reducer.ranks.allgather(sums is None)):
+            raise BatchTooLargeError
+        assert sums
+        return self._compiled_update(self.reducer.sum(*sums), rate, average_rate)
 
     def _accumulate(self, batches: Sequence[LaneBatches]) -> Sums:
         """Adds up the gradients and counters of all lanes and batches. A rank without a batch contributes zeros."""
