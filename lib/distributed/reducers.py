@@ -1,24 +1,34 @@
-"""Reducers sum gradients over ranks. There is one for each value of `--mpi-provider`: dummy, mpi4py and horovod."""
+"""Reducers sum and gather tensors over ranks, in the background. There is one for each value of `--mpi-provider`."""
 
 import os
 import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from ..errors import UsageError
+from ..process import default_environment
 from ..settings.training import RankSettings
 from .ranks import MpiRanks, Ranks
+from .ring import Ring
 
 Tensors = dict[str, tf.Tensor]
-_FLOAT16_HEADROOM = 2.0**-8  # Gradients are sums over many tokens, and would overflow float16.
+_MAX_IN_FLIGHT = 64  # This is more than an update has buckets, or rounds of Muon.
 
 
 class Reducer:
-    """The base of all reducers serves a single process, which has nothing to add."""
+    """The base of all reducers serves a single process, which has nothing to add.
+
+    All ranks must start the same transfers in the same order, and those that are in flight together need different
+    names. Each transfer must be given to `wait`.
+    """
 
     name = "dummy"
     has_nccl = False
@@ -26,63 +36,103 @@ class Reducer:
     def __init__(self) -> None:
         self.ranks = Ranks()
 
-    def sum(self, gradients: Tensors, counters: Tensors) -> tuple[Tensors, Tensors]:
-        """Returns the gradients and the counters, each summed over all ranks."""
-        return gradients, counters
+    def start_sum(self, vector: tf.Tensor, name: str) -> Future[Any]:
+        """Begins to sum a float32 or float16 `vector` over all ranks."""
+        return _finished(vector)
+
+    def start_gather(self, tensor: tf.Tensor, counts: Sequence[int], name: str) -> Future[Any]:
+        """Begins to join all ranks' `tensor` along the first axis, on which their sizes are `counts`."""
+        return _finished(tensor)
+
+    def wait(self, transfer: Future[Any]) -> tf.Tensor:
+        """Returns the result of a transfer, once it is there."""
+        return transfer.result()
 
 
 class MpiReducer(Reducer):
-    """Sends everything as one vector through the host's memory."""
+    """Sends tensors through the host's memory, one after another."""
 
     name = "mpi4py"
 
     def __init__(self, ranks: MpiRanks) -> None:
         self.ranks = ranks
-        self.world = ranks.world
-        self._traced = tf.function(self._sum, autograph=False)
+        self._ring = Ring(ranks.world.Dup())
+        self._thread = ThreadPoolExecutor(1)
 
-    def sum(self, gradients: Tensors, counters: Tensors) -> tuple[Tensors, Tensors]:
-        """Returns the gradients and the counters, each summed over all ranks. Every rank must call this."""
-        return self._traced(gradients, counters)
+    def start_sum(self, vector: tf.Tensor, name: str) -> Future[Any]:
+        """Begins to sum a float32 or float16 `vector` over all ranks."""
+        return self._thread.submit(self._ring.sum, np.asarray(vector), _add)
 
-    def _sum(self, gradients: Tensors, counters: Tensors) -> tuple[Tensors, Tensors]:
-        tensors = tf.nest.flatten((gradients, counters))
-        vector = tf.concat([tf.reshape(x, [-1]) for x in tensors], 0)
-        total_vector = tf.numpy_function(self._allreduce, [vector], tf.float32)
-        flat_totals = tf.split(total_vector, [x.shape.num_elements() for x in tensors])
-        totals = [tf.reshape(total, x.shape) for total, x in zip(flat_totals, tensors)]
-        return tf.nest.pack_sequence_as((gradients, counters), totals)
+    def start_gather(self, tensor: tf.Tensor, counts: Sequence[int], name: str) -> Future[Any]:
+        """Begins to join all ranks' `tensor` along the first axis, on which their sizes are `counts`."""
+        return self._thread.submit(self._ring.gather, np.asarray(tensor), counts)
 
-    def _allreduce(self, vector: np.ndarray) -> np.ndarray:
-        total = np.empty_like(vector)
-        self.world.Allreduce(vector, total)
-        return total
+    def wait(self, transfer: Future[Any]) -> tf.Tensor:
+        """Returns the result of a transfer, once it is there."""
+        self._ring.hurry.set()
+        try:
+            return tf.constant(transfer.result())
+        finally:
+            self._ring.hurry.clear()
 
 
-class HorovodReducer(MpiReducer):
-    """Sends tensors as one group, and between GPUs through NCCL. With `compress`, gradients travel in float16."""
+class HorovodReducer(Reducer):
+    """Sends tensors through Horovod, and so between GPUs through NCCL."""
 
     name = "horovod"
 
-    def __init__(self, ranks: MpiRanks, compress: bool) -> None:
-        super().__init__(ranks)
+    def __init__(self, ranks: MpiRanks) -> None:
+        self.ranks = ranks
         self.hvd = import_horovod()
-        self.compress = compress
-        self.hvd.init(comm=ranks.world)
+        # Which tensors Horovod fuses depends on their timing, and with that the order of a sum's terms.
+        with default_environment(HOROVOD_FUSION_THRESHOLD="0"):
+            self.hvd.init(comm=ranks.world)
         self.has_nccl = bool(self.hvd.nccl_built())
+        self._threads = ThreadPoolExecutor(_MAX_IN_FLIGHT)
+        self._graphs: dict[tuple[str, tf.TensorSpec], Any] = {}
 
-    def _sum(self, gradients: Tensors, counters: Tensors) -> tuple[Tensors, Tensors]:
-        if self.compress:
-            gradients = {name: tf.cast(x * _FLOAT16_HEADROOM, tf.float16) for name, x in gradients.items()}
-        gradients = self._allreduce_group(gradients, "gradients")
-        counters = self._allreduce_group(counters, "counters")
-        if self.compress:
-            gradients = {name: tf.cast(x, tf.float32) / _FLOAT16_HEADROOM for name, x in gradients.items()}
-        return gradients, counters
+    def start_sum(self, vector: tf.Tensor, name: str) -> Future[Any]:
+        """Begins to sum a float32 or float16 `vector` over all ranks."""
+        return self._start(partial(self.hvd.allreduce, op=self.hvd.Sum), vector, name)
 
-    def _allreduce_group(self, tensors: Tensors, name: str) -> Tensors:
-        totals = self.hvd.grouped_allreduce(tf.nest.flatten(tensors), op=self.hvd.Sum, name=name)
-        return tf.nest.pack_sequence_as(tensors, totals)
+    def start_gather(self, tensor: tf.Tensor, counts: Sequence[int], name: str) -> Future[Any]:
+        """Begins to join all ranks' `tensor` along the first axis, on which their sizes are `counts`."""
+        return self._start(self._gather, tensor, name)
+
+    def _gather(self, tensor: tf.Tensor, name: str) -> tf.Tensor:
+        if tensor.dtype != tf.bfloat16:
+            return self.hvd.allgather(tensor, name=name)
+        # Horovod does not know bfloat16, but it only has to move the bits.
+        return tf.bitcast(self.hvd.allgather(tf.bitcast(tensor, tf.float16), name=name), tf.bfloat16)
+
+    def _start(self, collective: Callable[..., tf.Tensor], tensor: tf.Tensor, name: str) -> Future[Any]:
+        """Has a thread of its own call `collective`, which returns only when the transfer is done."""
+        key = (name, tf.TensorSpec.from_tensor(tensor))
+        if key not in self._graphs:
+            traced = tf.function(lambda x: collective(x, name=name), autograph=False)
+            self._graphs[key] = traced.get_concrete_function(key[1])
+        has_begun = Event()
+
+        def transfer() -> tf.Tensor:
+            has_begun.set()
+            return self._graphs[key](tensor)
+
+        future = self._threads.submit(transfer)
+        # On a GPU, a transfer waits for all the work that was queued before it. So the caller's next must come later.
+        has_begun.wait()
+        return future
+
+
+def _finished(tensor: tf.Tensor) -> Future[Any]:
+    future: Future[Any] = Future()
+    future.set_result(tensor)
+    return future
+
+
+def _add(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Adds two arrays through TensorFlow, since NumPy takes three times as long in float16."""
+    with tf.device("cpu"):
+        return np.asarray(tf.add(first, second))
 
 
 def import_horovod() -> Any:
@@ -119,8 +169,4 @@ def choose_reducer(settings: RankSettings, ranks: Ranks) -> Reducer:
         provider = "horovod" if all(ranks.allgather(has_horovod)) else "mpi4py"
     if provider == "dummy":
         raise UsageError(f"--mpi-provider dummy is for a single process, but {ranks.size} ranks were started")
-    if provider == "horovod":
-        return HorovodReducer(ranks, settings.fp16_compression)
-    if settings.fp16_compression:
-        raise UsageError("--fp16-compression needs Horovod")
-    return MpiReducer(ranks)
+    return HorovodReducer(ranks) if provider == "horovod" else MpiReducer(ranks)

@@ -199,7 +199,7 @@ class RankSettings:
     mpi_provider: Literal["auto", "horovod", "mpi4py", "dummy"] = setting(
         "auto", "What sums gradients; auto is Horovod where it is installed."
     )
-    fp16_compression: bool = setting(False, "Send gradients through Horovod as float16.")
+    fp16_compression: bool = setting(False, "Send gradients in 16 bits even when training in float32.")
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ from ..train.checkpoints import Snapshot
 from ..train.folder import RunFolder
 from ..train.loop import loop
 from ..train.optimizers import Optimizer
+from ..train.parallel_step import ParallelStep
 from ..train.resume import resume, start_from
 from ..train.run import Ending, Run
 from ..train.schedule import Schedule
@@ -41,6 +42,7 @@ from ..train.tickers.dev import DevLossTicker, FinalTest
 from ..train.tickers.progress import Profiler, Progress, TimeTicker
 from ..train.tickers.saveload import AverageCheckpoints, BestWeights, SaveLoad
 from ..train.tickers.summary import Summary, WandbTicker
+from ..train.tickers.waits import WaitTicker
 from .base import Evaluators, Task
 from .model_set import ModelSet
 from .plan import Launch, Plan
@@ -146,7 +148,10 @@ def _build_step(
     reducer = choose_reducer(settings, ranks)
     if hardware.is_gpu and ranks.size > 1 and not reducer.has_nccl:
         log.warning("Gradients go through the host's memory, which is slow; run make horovod HOROVOD=nccl")
-    return Step(problem, optimizer, hardware, reducer, averages=bool(settings.moving_average))
+    averages = bool(settings.moving_average)
+    if ranks.size > 1:
+        return ParallelStep(problem, optimizer, hardware, reducer, averages, settings.fp16_compression)
+    return Step(problem, optimizer, hardware, reducer, averages)
 
 
 def _build_user_tickers(settings: Settings) -> dict[str, Ticker]:
@@ -200,6 +205,7 @@ def _tickers_in_order(run: Run, plan: Plan, evaluators: Evaluators, started: flo
     yield from evaluators.final_tickers
     if plan.test_sets:
         yield FinalTest([evaluators.loss, *evaluators.other_measures], plan.test_sets)
+    yield WaitTicker(settings.time_every_steps)
 
 
 def _reporting_tickers(settings: Settings, plan: Plan) -> Iterator[Ticker]:

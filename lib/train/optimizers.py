@@ -5,8 +5,9 @@ gradient and t counts the updates from 1. Every rule has decoupled weight decay,
 for matrices and keep = 1 for vectors. The rules get all such numbers by name, as `scalars`.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from ..distributed.reducers import Tensors
 from ..layers import kernels
 from ..settings.training import OptimizerOptions
 from .globs import rate_factors
+
+Stacks = Sequence[tuple[list[str], tf.Tensor]]  # Each has some weights' names, and their [matrices, rows, columns].
 
 _SCALAR_OPTIONS = ("beta1", "beta2", "epsilon", "momentum", "decay")
 _NEWTON_SCHULZ_STEPS = 5
@@ -87,27 +90,41 @@ def _nesterov(gradient: tf.Tensor, velocity: tf.Tensor, momentum: tf.Tensor) -> 
     velocity = momentum * velocity + g
     direction = g + momentum * velocity
     """
-    velocity = momentum * velocity + gradient
+    velocity = _velocity(gradient, velocity, momentum)
     direction = gradient + momentum * velocity
     return direction / (tf.norm(direction) + _MIN_NORM), velocity
 
 
-def _orthogonalise(matrices: Tensors, dtype: tf.DType) -> Tensors:
-    """Pushes the singular values of unit-norm matrices towards 1, and scales them to the size of an AdamW update.
+def _velocity(gradient: tf.Tensor, velocity: tf.Tensor, momentum: tf.Tensor) -> tf.Tensor:
+    return momentum * velocity + gradient
 
-    Matrices of one shape are stacked, so that they share their matrix products, which are computed in `dtype`.
-    """
-    names_by_shape: dict[tuple[int, ...], list[str]] = defaultdict(list)
+
+def names_by_shape(matrices: Tensors) -> list[list[str]]:
+    """Returns the names of the `matrices`, in a list for each shape."""
+    names: dict[tuple[int, ...], list[str]] = defaultdict(list)
     for name, matrix in matrices.items():
-        names_by_shape[tuple(matrix.shape)].append(name)
-    results: Tensors = {}
-    for (rows, columns), names in names_by_shape.items():
-        stacked = tf.cast(tf.stack([matrices[name] for name in names]), dtype)
-        orthogonal = tf.cast(_newton_schulz(stacked, is_tall=rows > columns), tf.float32)
-        # An orthogonal matrix's elements have a root mean square of 1 / sqrt(max(rows, columns)).
-        scale = _ADAMW_UPDATE_RMS * max(rows, columns) ** 0.5
-        results.update(zip(names, tf.unstack(orthogonal * scale)))
-    return results
+        names[tuple(matrix.shape)].append(name)
+    return list(names.values())
+
+
+def _orthogonalise(matrices: list[tf.Tensor], dtype: tf.DType, lanes: int) -> tf.Tensor:
+    """Pushes the singular values of unit-norm matrices towards 1, and returns them as [matrices, rows, columns].
+
+    They are stacked so that they share their matrix products, which are computed in `dtype`. Each of the `lanes` gets
+    a stack of its own.
+    """
+    rows, columns = matrices[0].shape
+    size = math.ceil(len(matrices) / lanes)
+    stacks = [tf.cast(tf.stack(matrices[start : start + size]), dtype) for start in range(0, len(matrices), size)]
+    return tf.concat([_newton_schulz(stack, is_tall=rows > columns) for stack in stacks], 0)
+
+
+def _scale_like_adamw(orthogonal: tf.Tensor) -> list[tf.Tensor]:
+    """Returns each of the `orthogonal` [matrices, rows, columns] in float32, at the size of an AdamW update."""
+    _, rows, columns = orthogonal.shape
+    # An orthogonal matrix's elements have a root mean square of 1 / sqrt(max(rows, columns)).
+    scale = _ADAMW_UPDATE_RMS * max(rows, columns) ** 0.5
+    return tf.unstack(tf.cast(orthogonal, tf.float32) * scale)
 
 
 def _newton_schulz(x: tf.Tensor, is_tall: bool) -> tf.Tensor:
@@ -163,10 +180,40 @@ class Optimizer:
         is_lazy = self.kind == "lazy_adam" and name.endswith("/table")
         return _Rule(_lazy_adam if is_lazy else _adam, {"mean": 0.0, "square": 0.0})
 
-    def apply(self, gradients: Tensors, rate: tf.Tensor, as_kernel: Callable[..., Any], dtype: tf.DType) -> None:
+    @property
+    def muon_velocities(self) -> dict[str, tf.Variable]:
+        """The slot of each weight that Muon updates, by the weight's name."""
+        return {name: self._slots[name][0] for name, rule in self._rules.items() if rule.formula is _muon}
+
+    def orthogonal_directions(
+        self,
+        gradients: list[tf.Tensor],
+        velocities: list[tf.Tensor],
+        as_kernel: Callable[..., Any],
+        dtype: tf.DType,
+        lanes: int,
+    ) -> tf.Tensor:
+        """Does the costly part of Muon for some matrices of one shape, for `apply` to use. It changes nothing."""
+        momentum = tf.constant(self.options.momentum)
+        directions = []
+        for gradient, velocity in zip(gradients, velocities):
+            direction, _ = as_kernel(_nesterov)(gradient, velocity, momentum)
+            directions.append(tf.ensure_shape(direction, gradient.shape))
+        return _orthogonalise(directions, dtype, lanes)
+
+    def apply(
+        self,
+        gradients: Tensors,
+        rate: tf.Tensor,
+        as_kernel: Callable[..., Any],
+        dtype: tf.DType,
+        lanes: int = 1,
+        orthogonal: Stacks = (),
+    ) -> None:
         """Updates every weight and its slots from its gradient, at the learning `rate`.
 
-        `as_kernel` compiles a formula, or returns it as it is. `dtype` is the precision of Muon's matrix products.
+        `as_kernel` compiles a formula, or returns it as it is. Muon's matrix products are computed in `dtype` and
+        divided between the `lanes`, unless `orthogonal` already has the `orthogonal_directions` of all its matrices.
         """
         options = self.options
         count = tf.cast(self.updates.assign_add(1), tf.float32)
@@ -181,12 +228,20 @@ class Optimizer:
 
         slots = tf.nest.map_structure(tf.convert_to_tensor, self._slots)
         muon_directions: Tensors = {}
-        for name, rule in self._rules.items():
-            if rule.formula is _muon:
+        for name in self.muon_velocities:
+            if orthogonal:
+                velocity = as_kernel(_velocity)(gradients[name], slots[name][0], constants["momentum"])
+            else:
                 direction, velocity = as_kernel(_nesterov)(gradients[name], slots[name][0], constants["momentum"])
                 muon_directions[name] = tf.ensure_shape(direction, gradients[name].shape)
-                slots[name] = [velocity]
-        directions = gradients | _orthogonalise(muon_directions, dtype)
+            slots[name] = [velocity]
+        orthogonal = orthogonal or [
+            (names, _orthogonalise([muon_directions[name] for name in names], dtype, lanes))
+            for names in names_by_shape(muon_directions)
+        ]
+        directions = dict(gradients)
+        for names, stack in orthogonal:
+            directions.update(zip(names, _scale_like_adamw(stack)))
 
         for name, weight in self.weights.items():
             formula = as_kernel(self._rules[name].formula)

@@ -1,13 +1,14 @@
-"""The compiled training step: gradients, their sum over batches and ranks, and the update.
+"""The compiled training step of one rank: gradients, their sum over lanes and batches, and the update.
 
-Gradients and update are two functions because Horovod's operations cannot be compiled by XLA.
+`parallel_step.py` builds on it for several ranks.
 """
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, SupportsFloat
+from typing import Any, NamedTuple, SupportsFloat
 
 import tensorflow as tf
 
@@ -18,7 +19,7 @@ from ..hardware import Hardware
 from ..layers import kernels
 from ..layers.mode import Mode
 from ..layers.weights import assign, values_of
-from .optimizers import Optimizer
+from .optimizers import Optimizer, Stacks
 from .problem import Problem
 
 Sums = tuple[Tensors, Tensors]  # The gradients by weight, and the counters that `Problem.loss` returns.
@@ -37,6 +38,14 @@ class BatchTooLargeError(tf.errors.ResourceExhaustedError):
 
     def __init__(self) -> None:
         super().__init__(None, None, "the gradients of a batch do not fit in memory")
+
+
+class Scaling(NamedTuple):
+    """What an update must know of the whole gradient before it can change any weight. All three are scalars."""
+
+    factor: Any  # This turns the summed gradients into their mean, within the limit on the global norm.
+    norm: Any  # The mean gradient's, before that limit.
+    is_finite: Any
 
 
 @dataclass(frozen=True)
@@ -76,6 +85,9 @@ class Step:
             **{f"problem/{name}": variable for name, variable in problem.state.items()},
             **{f"average/{name}": variable for name, variable in self.average.items()},
         }
+        self.began = 0.0  # When the last update began, on the monotonic clock.
+        self.seconds_waited = 0.0  # How long it waited for tensors from other ranks.
+        self._muon_dtype = tf.bfloat16 if hardware.precision == "bfloat16" else tf.float32
         self._lanes = ThreadPoolExecutor(hardware.lanes)
         self._compiled_gradients = self._compile(self._gradients).get_concrete_function(problem.batch_spec)
         self._compiled_add = self._compile(_add_sums)
@@ -91,6 +103,7 @@ class Step:
         then changed and no message is left in flight, so all may call again, each with any number of smaller batches.
         Any other error, even a plain `ResourceExhaustedError` from the optimizer, is one rank's alone and ends the job.
         """
+        self.began = time.monotonic()
         # These come first because a copy to a GPU waits for the work queued there.
         rates = tf.constant(rate), tf.constant(average_rate)
         results = self._make_update(batches, *rates)
@@ -121,13 +134,12 @@ class Step:
         sums = None
         with suppress(*OUT_OF_MEMORY):  # The error's traceback would keep the batch's tensors alive.
             sums = self._accumulate(batches)
-        if any(self.reducer.ranks.allgather(sums is None)):
+        if sums is None:
             raise BatchTooLargeError
-        assert sums
-        return self._compiled_update(self.reducer.sum(*sums), rate, average_rate)
+        return self._compiled_update(sums, rate, average_rate)
 
     def _accumulate(self, batches: Sequence[LaneBatches]) -> Sums:
-        """Adds up the gradients and counters of all lanes and batches. A rank without a batch contributes zeros."""
+        """Adds up the gradients and counters of all lanes and batches."""
         sums: list[Sums] = []
         for lane_batches in batches:
             if len(lane_batches) > 1:
@@ -136,8 +148,6 @@ class Step:
                 sums.append(self.gradients(lane_batches[0]))
             if len(sums) > 1:
                 sums = [self._compiled_add(sums)]
-        if not sums:
-            return tf.nest.map_structure(lambda x: tf.zeros(x.shape), self._compiled_gradients.structured_outputs)
         return sums[0]
 
     def _compile(self, function: Callable[..., Any]) -> Any:
@@ -166,13 +176,24 @@ class Step:
 
     def _update(self, sums: Sums, rate: tf.Tensor, average_rate: tf.Tensor) -> tf.Tensor:
         """Divides, clips and applies the summed gradients. Returns the results, in the order of `_result_names`."""
+        return self._scaled_update(sums, self._scaling(sums), rate, average_rate)
+
+    def _scaling(self, sums: Sums) -> Scaling:
         gradients, counters = sums
         factor = 1 / self.problem.divisor(counters["tokens"])
         norm = tf.linalg.global_norm(list(gradients.values())) * factor
         is_finite = tf.math.is_finite(norm) & tf.math.is_finite(counters["loss"])
         if max_norm := self.optimizer.options.clip_global_norm:
             factor *= tf.minimum(1.0, max_norm / norm)
-        self._apply_if(is_finite, lambda: self._apply(gradients, factor, rate, average_rate))
+        return Scaling(factor, norm, is_finite)
+
+    def _scaled_update(
+        self, sums: Sums, scaling: Scaling, rate: tf.Tensor, average_rate: tf.Tensor, orthogonal: Stacks = ()
+    ) -> tf.Tensor:
+        """Does the rest of `_update`. With `orthogonal`, Muon's iterations have been made already."""
+        gradients, counters = sums
+        factor, norm, is_finite = scaling
+        self._apply_if(is_finite, lambda: self._apply(gradients, factor, rate, average_rate, orthogonal))
         if self.hardware.precision == "float16":
             self.loss_scale.assign(self.loss_scale * tf.where(is_finite, _LOSS_SCALE_GROWTH, _LOSS_SCALE_BACKOFF))
         means = {name: total / counters["tokens"] for name, total in counters.items() if name != "tokens"}
@@ -180,11 +201,12 @@ class Step:
         self._result_names = list(results)
         return tf.stack(list(results.values()))
 
-    def _apply(self, gradients: Tensors, factor: tf.Tensor, rate: tf.Tensor, average_rate: tf.Tensor) -> None:
+    def _apply(
+        self, gradients: Tensors, factor: tf.Tensor, rate: tf.Tensor, average_rate: tf.Tensor, orthogonal: Stacks
+    ) -> None:
         """Gives the optimizer the gradients times `factor`, and moves the average towards the new weights."""
         clipped = tf.nest.map_structure(lambda gradient: self._clip(gradient * factor), gradients)
-        muon_dtype = tf.bfloat16 if self.hardware.precision == "bfloat16" else tf.float32
-        self.optimizer.apply(clipped, rate, self._as_kernel, muon_dtype)
+        self.optimizer.apply(clipped, rate, self._as_kernel, self._muon_dtype, self.hardware.lanes, orthogonal)
         for name, average in self.average.items():
             average.assign_add(average_rate * (self.weights[name] - average), read_value=False)
 
