@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from helpers import (
     NMT,
+    ROOT,
     distance,
     has_logged,
     metrics,
@@ -90,6 +91,34 @@ def test_ranks_train_the_model_of_one_process(toy, one_rank, tmp_path, provider,
     print("distance", distance(weights(tmp_path), weights(one_rank)))
     assert distance(weights(tmp_path), weights(one_rank)) < 1e-4
     assert metrics(tmp_path, "Dev/loss") == pytest.approx(metrics(one_rank, "Dev/loss"), abs=1e-4)
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_lanes_accumulation_muon_16_bits_and_lack_of_memory_on_three_ranks(provider):
+    result = run([*mpirun(3), sys.executable, "-m", "mpi4py", ROOT / "tests/parallel_checks.py", provider])
+    assert (result.returncode, result.stdout.count("checked")) == (0, 3), result.stderr
+
+
+@needs_horovod
+def test_the_gpu_form_compiles_on_two_ranks_and_tells_of_a_slow_one(toy, tmp_path):
+    settings = SGD | {"optimizer": "muon", "learning_rate": 0.01, "update_batches": 2, "num_batches": 24}
+    toy.train(tmp_path / "one", **settings)
+    settings |= {"compile": "step", "mpi_provider": "horovod", "time_every_steps": 24}
+    log = train(toy, 2, tmp_path / "two", **settings, **mischief(tmp_path, "dawdle", 1))
+    assert "XLA for the whole step" in log
+    assert distance(weights(tmp_path / "two"), weights(tmp_path / "one")) < 1e-4
+    shares = {tag: share for tag, share in metrics(tmp_path / "two")[-1].items() if "waiting" in tag}
+    assert len(shares) == 3
+    assert max(shares, key=shares.get) == "Time/waiting_for_slowest_rank"
+    assert "the slowest rank, mostly rank 1" in " ".join(log.split())
+
+
+def test_two_ranks_resume_exactly_in_bfloat16(toy, tmp_path):
+    settings = {"optimizer": "muon", "precision": "bfloat16", "num_batches": 6, "checkpoint_every_steps": 3}
+    train(toy, 2, tmp_path, **settings)
+    unbroken = weights(tmp_path)
+    assert "bits" not in train(toy, 2, tmp_path, **settings, resume_from=3)
+    assert distance(weights(tmp_path), unbroken) == 0 < distance(weights(tmp_path, 3), unbroken)
 
 
 def test_a_run_resumes_on_other_numbers_of_ranks_and_only_rank_0_needs_files(toy, one_rank, tmp_path):
@@ -236,3 +265,4 @@ def test_doctor_reports_each_rank_and_its_share_of_the_cores():
     assert result.returncode == 0, result.stderr
     for fact in (f" {max(1, len(os.sched_getaffinity(0)) // 2)} CPU core", "Open MPI", "NCCL", "GPUs seen"):
         assert result.stdout.count(fact) == 2
+    assert result.stdout.count("Gbit/s from each rank, through") == 1

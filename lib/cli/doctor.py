@@ -1,4 +1,4 @@
-"""Shows what this installation has. Under mpirun, every rank reports."""
+"""Shows what this installation has. Under mpirun, every rank reports, and the link between them is measured."""
 
 import platform
 import shutil
@@ -9,7 +9,9 @@ from .. import __version__, hardware
 from ..distributed.ranks import Ranks
 from ..errors import EXIT_FAILED
 from ..settings.sources import parse_flags
-from ..settings.training import HardwareSettings
+from ..settings.training import HardwareSettings, RankSettings
+
+_BASE_GRADIENT_BYTES = 122e6  # The base model has 61 million weights, which travel in 16 bits.
 
 
 def main(argv: list[str], ranks: Ranks) -> int:
@@ -29,8 +31,30 @@ def main(argv: list[str], ranks: Ranks) -> int:
     }
     reports = ranks.allgather("\n".join(f"{name + ':':<13}{value}" for name, value in facts.items()))
     if ranks.is_master:
-        print("\n\n".join(reports))
-    return EXIT_FAILED if any("BROKEN" in report for report in reports) else 0
+        print("\n\n".join(reports), flush=True)
+    if any("BROKEN" in report for report in reports):
+        return EXIT_FAILED
+    if ranks.size > 1:
+        link = _describe_link(ranks)
+        if ranks.is_master:
+            print(f"\n{link}")
+    return 0
+
+
+def _describe_link(ranks: Ranks) -> str:
+    """Measures the link through the provider that training would choose. All ranks call it."""
+    from ..distributed.link import measure_link
+    from ..distributed.reducers import choose_reducer
+
+    reducer = choose_reducer(RankSettings(), ranks)
+    link = measure_link(reducer)
+    # In a sum, each rank sends all but its own slice twice.
+    bits_per_second = 8 * link.bytes_per_second * 2 * (ranks.size - 1) / ranks.size
+    base_seconds = _BASE_GRADIENT_BYTES / link.bytes_per_second
+    return (
+        f"link:        {bits_per_second / 1e9:.3g} Gbit/s from each rank, through {reducer.name}\n"
+        f"summing:     {1000 * link.latency:.1f} ms for one number, {1000 * base_seconds:,.0f} ms for base's gradients"
+    )
 
 
 def _probe(module: str, describe: Callable[[], str]) -> str:
