@@ -46,6 +46,18 @@ def training(ranks: int, provider: str) -> tuple[float, float]:
         return statistics.median(speeds), finished.peak_mb
 
 
+def dev_loss(ranks: int, seed: int, epochs: int) -> float:
+    """Returns the last dev loss of a narrow `multi30k` model, with two batches in each update."""
+    hp = {"hid_size": 64, "ff_size": 128, "num_layers_enc": 1, "num_layers_dec": 1}
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["--config", "multi30k", "--hp", hp, "--folder", folder, "--seed", seed, "--epochs", epochs]
+        flags += [*corpus_flags(MULTI30K / "train.en", MULTI30K / "train.de"), "--translate-dev", "false"]
+        flags += ["--dev-src", MULTI30K / "valid.en", "--dev-dst", MULTI30K / "valid.de"]
+        launcher = [*MPIRUN[:-1], "none", "--oversubscribe", "-np", ranks]
+        run([*launcher, *NMT, "train", *flags, "--batch-len", 1000, "--update-batches", 2])
+        return [record["Dev/loss"] for record in logged(Path(folder)) if "Dev/loss" in record][-1]
+
+
 def deal(maker: str) -> None:
     """Runs under mpirun, with no model. The time includes forming the first buffer, and several epochs."""
     ranks, stream = connect(), None
@@ -71,10 +83,14 @@ def deal(maker: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--dev-loss", type=int, metavar="EPOCHS", help="compare dev losses instead of speeds")
     parser.add_argument("--deal", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.deal:
         deal(args.deal)
+    elif args.dev_loss:
+        for ranks, seed in ((2, 1), (1, 1), (1, 2), (1, 3)):
+            print(f"{ranks} rank(s), seed {seed}: dev loss {dev_loss(ranks, seed, args.dev_loss):.4f}", flush=True)
     else:
         for name in ("adaptive_windowed", "packed"):
             print(run([*MPIRUN, "-np", 2, sys.executable, __file__, "--deal", name]).output.strip(), flush=True)

@@ -16,13 +16,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from common import MULTI30K, ROOT, corpus_flags, logged, run
+from common import ROOT, corpus_flags, generated_corpus, logged, run
 
-WARM_UP = 3
+WARM_UP = 2
 ADDRESSES = ("10.77.0.1", "10.77.0.2")
 CORES = sorted(os.sched_getaffinity(0))
 PAYLOAD_SHARE = 1448 / 1514  # The rest of an Ethernet frame is headers.
-SENTENCE = 16  # PyTorch's model gets random sentences of this length, four to a row.
+WORDS = 10_000  # This is the size of Multi30k's joint vocabulary.
+SENTENCE = 16  # All sentences are random and of this length, so that only the first update compiles.
 
 
 class Hosts:
@@ -83,8 +84,9 @@ def ours(hosts: Hosts, args: argparse.Namespace, ranks: int, code: Path, provide
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name) / "run"
         flags = ["--config", "base", "--hp", hp, "--batch-len", args.batch_len, "--mpi-provider", provider]
-        flags += ["--folder", folder, *corpus_flags(MULTI30K / "train.en", MULTI30K / "train.de"), "--dev-split", 0]
-        flags += ["--num-batches", WARM_UP + args.updates, "--time-every-steps", 1]
+        flags += ["--folder", folder, *corpus_flags(*generated_corpus(20_000, SENTENCE, SENTENCE), WORDS)]
+        flags += ["--num-batches", WARM_UP + args.updates, "--time-every-steps", 1, "--dev-split", 0]
+        flags += ["--tickers", {str(ROOT / "benchmarks/optimizer_clock.py"): {}} | json.loads(os.environ.get("TL", "{}"))]
         (Path(name) / "tickmt").symlink_to(code / "lib")
         finished = run([*hosts.mpirun(ranks), "-x", f"PYTHONPATH={name}", sys.executable, code / "nmt.py", "train", *flags])
         records = [record for record in logged(folder)[WARM_UP:] if "Time/tokens_per_second" in record]
@@ -112,8 +114,7 @@ def torch_rank(args: argparse.Namespace) -> None:
 
     rank, ranks = (int(os.environ[f"OMPI_COMM_WORLD_{name}"]) for name in ("RANK", "SIZE"))
     hp = {"hid_size": args.width, "ff_size": 4 * args.width, "num_heads": args.width // 64, "num_layers": 6}
-    words = len(json.loads(corpus_flags(MULTI30K / "train.en", MULTI30K / "train.de")[5].read_text())["words"])
-    model = Transformer(hp | {"res_dropout": 0.1, "label_smoothing": 0.1}, words, SENTENCE)
+    model = Transformer(hp | {"res_dropout": 0.1, "label_smoothing": 0.1}, WORDS, SENTENCE)
     if ranks > 1:
         torch.distributed.init_process_group("gloo", rank=rank, world_size=ranks)
         # DDP's buckets have 25 MB, which suits a width of 512. A narrower model gets as many, but smaller ones.
@@ -126,7 +127,7 @@ def torch_rank(args: argparse.Namespace) -> None:
     cells = torch.arange(args.batch_len).reshape(-1, 4 * SENTENCE)
     seconds = []
     for _ in range(WARM_UP + args.updates):
-        sides = [torch.stack([torch.randint(words, cells.shape), cells % SENTENCE, cells // SENTENCE + 1]) for _ in "st"]
+        sides = [torch.stack([torch.randint(WORDS, cells.shape), cells % SENTENCE, cells // SENTENCE + 1]) for _ in "st"]
         began = time.monotonic()
         with torch.autocast("cpu", torch.bfloat16):
             loss = model(*sides)
@@ -145,6 +146,8 @@ def report(name: str, result: dict, alone: dict) -> None:
     """Prints a run's speed, its share of twice the speed of one rank `alone`, and what it waited for."""
     speed = result["tokens_per_second"]
     items = [f"{name}: {speed:,.0f} tokens/s", f"{result['seconds']:.2f} s an update"]
+    if "optimizer_seconds" in result:
+        items.append(f"{result['optimizer_seconds']:.2f} s in the optimizer")
     if result is not alone:
         items.append(f"{speed / (2 * alone['tokens_per_second']):.1%} of twice one rank")
         items += [f"{tag} {share:.1%}" for tag, share in result.items() if tag.startswith("waiting")]

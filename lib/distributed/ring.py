@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-_POLL_SECONDS = 0.001
-_MAX_MESSAGE_BYTES = 1 << 30  # MPI counts in 32 bits.
+_POLL_SECONDS = 0.002
+# Over TCP, Open MPI sends up to 64 KiB without asking first. The answer could queue behind the other rank's own data.
+_MAX_MESSAGE_BYTES = 63 << 10
 
 
 class Ring:
