@@ -43,6 +43,9 @@ def main() -> NoReturn:
     if argv and argv[0] in _NEEDS_NO_GPU:  # These must not take a GPU's memory from a run.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     status = run(argv)
+    if argv[:1] == ["train"] and status in (0, EXIT_RESUMABLE):  # A scheduler's late signal must not hide the status.
+        for number in (signal.SIGTERM, signal.SIGUSR1):
+            signal.signal(number, signal.SIG_IGN)
     gc.freeze()  # Or Python would walk through all of TensorFlow's objects on its way out.
     sys.exit(status)
 
@@ -67,6 +70,8 @@ def run(argv: list[str]) -> int:
         if command == "train":  # Until the loop takes the signals over, there is nothing to save.
             for number in (signal.SIGTERM, signal.SIGUSR1):
                 signal.signal(number, signal.default_int_handler)
+        if launch().size > 1 and command not in _ON_ALL_RANKS:
+            raise UsageError(f"nmt {command} runs as one process; start it without mpirun, or with srun --ntasks 1")
         ranks = connect()
         return _run_subcommand(command, argv[1:], ranks)
     except BrokenPipeError:
@@ -84,8 +89,6 @@ def _run_subcommand(command: str, argv: list[str], ranks: Ranks) -> int:
     """Calls `main` in the module of this package that is named after `command`, such as `translate.py`."""
     module_name = "import_" if command == "import" else command  # A keyword cannot name a module.
     module = importlib.import_module(f".{module_name}", __package__)
-    if ranks.size > 1 and command not in _ON_ALL_RANKS:
-        raise UsageError(f"nmt {command} runs as one process; start it without mpirun")
     with process.keeping_freed_memory() if command in _RUNS_A_MODEL else nullcontext():
         status = module.main(argv, ranks) or 0
     sys.stdout.flush()

@@ -17,12 +17,10 @@ R = TypeVar("R")
 
 _POLL_SECONDS = 0.001
 
-# These are the variables of Open MPI, MPICH and srun. Slurm comes last: mpirun inside a job inherits its variables.
-_LAUNCHERS = (
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-)
+# Each launcher tells a process its rank, and the number of ranks, in two variables.
+_OPEN_MPI = ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
+_MPICH = ("PMI_RANK", "PMI_SIZE")  # `srun --mpi=pmi2` sets these too.
+_SRUN = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
 
 
 class Launch(NamedTuple):
@@ -34,10 +32,27 @@ class Launch(NamedTuple):
 
 def launch() -> Launch:
     """Returns this process's place according to whatever started it, without loading MPI."""
-    for rank, size in _LAUNCHERS:
+    # Slurm comes last, since mpirun inside a job inherits its variables.
+    launchers = [_OPEN_MPI] if _is_typed_in_srun_shell() else [_OPEN_MPI, _MPICH, _SRUN]
+    for rank, size in launchers:
         if rank in os.environ and size in os.environ:
             return Launch(int(os.environ[rank]), int(os.environ[size]))
     return Launch()
+
+
+def _is_typed_in_srun_shell() -> bool:
+    """Tells whether this is a command in the shell of `srun --pty`, whose other tasks do not run it.
+
+    A further srun in that shell passes its variables on to real ranks, but not its terminal.
+    """
+    is_task_itself = os.environ.get("SLURM_TASK_PID") == str(os.getpid())
+    if "SLURM_PTY_PORT" not in os.environ or is_task_itself:
+        return False
+    try:
+        os.close(os.open(os.ctermid(), os.O_RDONLY))
+    except OSError:
+        return False
+    return True
 
 
 class Ranks:
@@ -125,10 +140,8 @@ class MpiRanks(Ranks):
         self.rank = self.world.rank
         self.size = self.world.size
         if self.size != expected.size:
-            raise UsageError(
-                f"{expected.size} ranks were started, but {MPI.get_vendor()[0]} under mpi4py sees {self.size}; "
-                "the launcher and mpi4py must come from the same MPI library"
-            )
+            seen = f"{MPI.get_vendor()[0]} under mpi4py sees {self.size}"
+            raise UsageError(f"{expected.size} ranks were started, but {seen}; {_how_to_connect()}")
         host = self.world.Split_type(MPI.COMM_TYPE_SHARED)
         # A launcher may have given each rank its own GPUs or cores. Only ranks that see the same ones divide them.
         self.local_rank, self.local_size = _place_among_rivals(host, _visible_gpus())
@@ -174,6 +187,14 @@ class MpiRanks(Ranks):
         """Has MPI end every rank with this exit status."""
         self.world.Abort(status)
         raise SystemExit(status)
+
+
+def _how_to_connect() -> str:
+    """Returns the remedy for ranks that were started together, but of which MPI sees only one."""
+    is_srun = "SLURM_STEP_NUM_TASKS" in os.environ and "OMPI_COMM_WORLD_SIZE" not in os.environ
+    if is_srun and "PMIX_RANK" not in os.environ:
+        return "give srun --mpi=pmix, or --mpi=pmi2 for MPICH"
+    return "the launcher and mpi4py must come from the same MPI library"
 
 
 def _visible_gpus() -> tuple[str | None, bytes]:

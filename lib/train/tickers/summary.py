@@ -15,9 +15,12 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from ...console import log
 from ...files import sync, writing
 from ...layers.weights import values_of
+from ...process import default_environment
 from ...settings.span import Span
 from ..run import Run
 from .base import Ticker, saved
+
+_WANDB_UPLOAD_SECONDS = 60  # At the end of a launch, W&B would otherwise wait for ever for a server that is down.
 
 
 def _worth_logging(run: Run, values: dict[str, float]) -> bool:
@@ -104,15 +107,23 @@ class WandbTicker(Ticker):
     _run: Any = None
 
     def on_started(self, run: Run) -> None:
+        """Connects to W&B. If that fails, a new run fails too, but a resumed one goes on, as nobody may be watching."""
+        if run.clock.step:
+            self._send(lambda: self._connect(run))
+        else:
+            self._connect(run)
+
+    def _connect(self, run: Run) -> None:
         """Starts or resumes the W&B run, whose id is the run folder's."""
         import wandb
 
         name = run.folder.path.resolve().name
         identifier = run.folder.checkpoints.label["run"]
         quiet = wandb.Settings(quiet=True, console="off")
-        self._run = wandb.init(
-            project=self.project, dir=run.folder.path, name=name, id=identifier, resume="allow", settings=quiet
-        )
+        with default_environment(WANDB_FINISH_TIMEOUT=str(_WANDB_UPLOAD_SECONDS)):
+            self._run = wandb.init(
+                project=self.project, dir=run.folder.path, name=name, id=identifier, resume="allow", settings=quiet
+            )
         self._run.config.update(self.config, allow_val_change=True)
 
     def on_record(self, run: Run, values: dict[str, float]) -> None:
