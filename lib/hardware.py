@@ -2,17 +2,19 @@
 
 import re
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from .console import log
 from .errors import TickmtError, UsageError
 from .process import default_environment, usable_cores
 from .settings.training import HardwareSettings
 from .tf_runtime import disable_memory_optimizer, has_started, import_tensorflow
+
+T = TypeVar("T")
 
 _MAX_LANES = 8  # Each lane holds a whole gradient.
 _BFLOAT16_CAPABILITY = (8, 0)  # NVIDIA's GPUs compute in bfloat16 from Ampere on.
@@ -99,6 +101,18 @@ def memory_advice(setting: str) -> Iterator[None]:
         yield
     except (MemoryError, tf.errors.ResourceExhaustedError):
         raise TickmtError(f"out of memory; lower {setting}") from None
+
+
+def in_parts_that_fit(function: Callable[[Any], T], batch: Any) -> list[T]:
+    """Returns `function` of the sequence `batch`. If memory runs out, it is halved, and each part gives a result."""
+    import tensorflow as tf
+
+    if len(batch) <= 1:
+        return [function(batch)]
+    with suppress(MemoryError, tf.errors.ResourceExhaustedError):  # Its traceback would keep the tensors alive.
+        return [function(batch)]
+    middle = len(batch) // 2
+    return in_parts_that_fit(function, batch[:middle]) + in_parts_that_fit(function, batch[middle:])
 
 
 def wanted_gpus(device: str) -> list[int] | None:

@@ -8,14 +8,12 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import partial
 from typing import Any, cast
 
 import tensorflow as tf
 
 from ..console import log
 from ..data.batching import MAKERS
-from ..data.packing import FewShapes, Side, TightShapes, lay_out
 from ..data.ragged import Batch
 from ..data.stream import CostBufferIterator, Position
 from ..distributed.dealing import RoundRobinIterator
@@ -29,6 +27,7 @@ from ..settings.training import Settings
 from ..train.checkpoints import Snapshot
 from ..train.folder import RunFolder
 from ..train.loop import loop
+from ..train.microbatches import LaidOutBatch, MicroBatcher
 from ..train.optimizers import Optimizer
 from ..train.parallel_step import ParallelStep
 from ..train.resume import resume, start_from
@@ -49,8 +48,6 @@ from .plan import Launch, Plan
 from .problem import DefaultProblem, ProblemPart, on_device
 from .registry import task_of_run
 
-_MIN_LANE_TOKENS = 128
-
 
 def build_step(launch: Launch, hardware: Hardware, ranks: Ranks, folder: RunFolder) -> Step:
     """Builds the networks with new weights, their loss and their optimizer."""
@@ -63,9 +60,10 @@ def build_step(launch: Launch, hardware: Hardware, ranks: Ranks, folder: RunFold
         return _build_step(settings, problem, hardware, ranks, folder)
 
 
-def assemble_run(launch: Launch, step: Step, ranks: Ranks, folder: RunFolder, started: float) -> Run:
+def assemble_run(launch: Launch, batcher: MicroBatcher, ranks: Ranks, folder: RunFolder, started: float) -> Run:
     """Returns the run, restored to the plan's origin. The launch `started` at that time on the monotonic clock."""
     settings, models, plan = launch
+    step = batcher.step
     size = sum(weight.shape.num_elements() for weight in step.weights.values())
     log.info("Training %s weights on %s", f"{size:,}", step.hardware)
     if ranks.size > 1:
@@ -75,7 +73,7 @@ def assemble_run(launch: Launch, step: Step, ranks: Ranks, folder: RunFolder, st
     run = Run(settings, ranks, folder, step, schedule, plan.corpus, plan.history, user_tickers=user_tickers)
     networks = {name: part.model for name, part in cast(DefaultProblem, step.problem).parts.items()}
     evaluators = task_of_run(vars(settings)).evaluators(models, networks, plan.dev_sets, settings, step.hardware, ranks)
-    run.tickers = list(_tickers_in_order(run, plan, evaluators, started))
+    run.tickers = [batcher, *_tickers_in_order(run, plan, evaluators, started)]
     if isinstance(plan.origin, Snapshot):
         resume(run, plan.origin)
     elif plan.origin:
@@ -93,30 +91,30 @@ def reason_to_stay_finished(run: Run) -> str | None:
 
 
 def deal_updates(
-    settings: Settings, step: Step, ranks: Ranks, stream: CostBufferIterator | None, position: Position, batches: int
+    batcher: MicroBatcher, ranks: Ranks, stream: CostBufferIterator | None, position: Position, batches: int
 ) -> RoundRobinIterator:
     """Returns this rank's share of the updates that rank 0's `stream` makes, each of that many `batches`."""
-    shapes = TightShapes()
-    if step.hardware.compile == "step":
-        shapes = FewShapes(settings.batch_len if MAKERS[settings.batch_maker].has_budget else 0)
-    arrange = partial(_lay_out_for_lanes, shapes, step.hardware.lanes)
-    problem = step.problem
-    return RoundRobinIterator(ranks, stream, position, batches, lambda x: arrange(problem.prepare(x)), problem.targets)
+    problem = batcher.step.problem
+
+    def lay_out(batch: Batch) -> LaidOutBatch:
+        return batcher.lay_out(problem.prepare(batch))
+
+    return RoundRobinIterator(ranks, stream, position, batches, lay_out, problem.targets)
 
 
 def batch_advice(settings: Settings) -> AbstractContextManager[None]:
-    """Turns running out of memory in an update into a message that names the batches' setting."""
+    """Turns running out of memory where no `MicroBatcher` can help into a message that names the batches' setting."""
     name = "len" if MAKERS[settings.batch_maker].has_budget else "size"
     return memory_advice(f"--batch-{name}, and raise --update-batches to match")
 
 
-def train_run(run: Run, stream: CostBufferIterator | None) -> Ending:
+def train_run(run: Run, batcher: MicroBatcher, stream: CostBufferIterator | None) -> Ending:
     """Deals the batches of rank 0's `stream` to the ranks, and runs the loop on them."""
     settings = run.settings
     batches_per_update = settings.batches_per_update(run.history.ranks)
-    updates = deal_updates(settings, run.step, run.ranks, stream, run.position, batches_per_update)
+    updates = deal_updates(batcher, run.ranks, stream, run.position, batches_per_update)
     with batch_advice(settings):
-        ending = loop(run, updates)
+        ending = loop(run, updates, batcher)
     if settings.tfdbg:
         tf.debugging.experimental.disable_dump_debug_info()
     return ending
@@ -217,9 +215,3 @@ def _reporting_tickers(settings: Settings, plan: Plan) -> Iterator[Ticker]:
         yield WandbTicker(settings.wandb_project, schema.dump(settings))
     if settings.profile:
         yield Profiler(settings.profile_level)
-
-
-def _lay_out_for_lanes(shapes: TightShapes, lanes: int, batch: Batch) -> list[tuple[Side, ...]]:
-    """Splits a batch between the lanes, which compute their gradients side by side, and lays each share out."""
-    busy_lanes = min(lanes, len(batch.sides[-1].ids) // _MIN_LANE_TOKENS or 1)
-    return [lay_out(lane_batch, shapes) for lane_batch in batch.split(busy_lanes)]

@@ -19,7 +19,7 @@ from ..settings.duration import describe_duration
 from ..settings.span import Clock, Span
 from ..settings.training import Settings
 from ..train.evalset import EvalSet
-from ..train.step import Step
+from ..train.microbatches import MicroBatcher
 from ..train.timing import Pace, time_updates
 from . import rules
 from .assembly import batch_advice, build_step, deal_updates
@@ -39,12 +39,12 @@ class Fitted(NamedTuple):
     """A new run whose settings are final, with the step that was timed for it."""
 
     launch: Launch
-    step: Step
+    batcher: MicroBatcher
     forecast: Forecast
 
 
 class _Trial(NamedTuple):
-    step: Step
+    batcher: MicroBatcher
     pace: Pace
     build_seconds: float
 
@@ -55,7 +55,7 @@ def fit_to_machine(planner: Planner, launch: Launch, machine: Hardware, started:
     budget = launch.settings.budget_seconds
     if not budget:
         trial = _try_out(planner, launch, machine)
-        return Fitted(launch, trial.step, _forecast(launch, trial, _planned_updates(launch.settings, trial.pace)))
+        return Fitted(launch, trial.batcher, _forecast(launch, trial, _planned_updates(launch.settings, trial.pace)))
 
     def seconds_left() -> float:
         return ranks.broadcast(max(1.0, started + budget - time.monotonic()))
@@ -74,7 +74,7 @@ def fit_to_machine(planner: Planner, launch: Launch, machine: Hardware, started:
         trial = _try_out(planner, launch, machine)
     updates = _affordable_updates(launch, trial, seconds_left())
     launch = ranks.on_master(lambda: planner.fix_length(updates))
-    return Fitted(launch, trial.step, _forecast(launch, trial, updates))
+    return Fitted(launch, trial.batcher, _forecast(launch, trial, updates))
 
 
 def _try_out(planner: Planner, launch: Launch, machine: Hardware) -> _Trial:
@@ -82,14 +82,14 @@ def _try_out(planner: Planner, launch: Launch, machine: Hardware) -> _Trial:
     settings = launch.settings
     ranks = planner.ranks
     began = time.monotonic()
-    step = build_step(launch, machine, ranks, planner.folder)
+    batcher = MicroBatcher(build_step(launch, machine, ranks, planner.folder), settings)
     build_seconds = ranks.broadcast(time.monotonic() - began)
-    updates = deal_updates(settings, step, ranks, planner.stream, Position(), settings.batches_per_update(ranks.size))
+    updates = deal_updates(batcher, ranks, planner.stream, Position(), settings.batches_per_update(ranks.size))
     least, most = _TIMED_SECONDS
     seconds = min(max(_TIMED_SHARE * settings.budget_seconds, least), most)
     log.info("Timing some updates on this machine, for %s", describe_duration(seconds))
     with batch_advice(settings):
-        return _Trial(step, time_updates(step, updates, ranks, seconds, settings.num_batches), build_seconds)
+        return _Trial(batcher, time_updates(batcher, updates, ranks, seconds, settings.num_batches), build_seconds)
 
 
 def _speed(launch: Launch, pace: Pace) -> float:

@@ -26,15 +26,16 @@ def train(settings: Settings, ranks: Ranks) -> Ending:
         write_log_to = stack.enter_context(recorded_log())
         launch = ranks.on_master(lambda: planner.begin(settings, stack))
         machine = hardware.start(launch.settings, ranks.local_rank, ranks.local_size)
+        from ..train.microbatches import MicroBatcher
         from .assembly import assemble_run, build_step, reason_to_stay_finished, train_run
         from .budget import fit_to_machine
 
         forecast = None
         if settings.draft and not isinstance(launch.plan.origin, Snapshot):
-            launch, step, forecast = fit_to_machine(planner, launch, machine, started)
+            launch, batcher, forecast = fit_to_machine(planner, launch, machine, started)
         else:
-            step = build_step(launch, machine, ranks, folder)
-        run = assemble_run(launch, step, ranks, folder, started)
+            batcher = MicroBatcher(build_step(launch, machine, ranks, folder), launch.settings)
+        run = assemble_run(launch, batcher, ranks, folder, started)
         if reason := reason_to_stay_finished(run):
             ranks.on_master(lambda: refuse_idle_changes(launch.plan, folder, reason))
         if ranks.is_master:
@@ -42,7 +43,7 @@ def train(settings: Settings, ranks: Ranks) -> Ending:
             _open_folder(run, planner, summary)
             write_log_to(folder.path / "train.log")
             stack.enter_context(folder.running(lambda: run.health.healthy_step))
-        ending = train_run(run, planner.stream)
+        ending = train_run(run, batcher, planner.stream)
         state = "finished" if ending.is_finished else "stopped"
         log.info("%s: %s%s", state.title(), ending.reason, "" if ending.is_finished else "; the same command resumes")
         ranks.on_master(lambda: folder.write_status(state, ending.reason, run.clock.step))

@@ -5,10 +5,11 @@ from contextlib import ExitStack
 
 from ..distributed.dealing import Update
 from ..settings.span import Clock, Span
+from .microbatches import MicroBatcher
 from .run import Ending, Run
 
 
-def loop(run: Run, updates: Iterator[Update]) -> Ending:
+def loop(run: Run, updates: Iterator[Update], batcher: MicroBatcher) -> Ending:
     """Makes updates until a ticker on some rank stops the run, and returns how the launch ended."""
     with ExitStack() as cleanup:
         for ticker in run.tickers:
@@ -25,7 +26,7 @@ def loop(run: Run, updates: Iterator[Update]) -> Ending:
             before = run.clock
             after = run.clock_after(update)
             rate = run.rate_scale * run.schedule.rate(before, after)
-            results = run.step(update.batches, rate, _average_rate(run.settings.moving_average, before, after))
+            results = batcher.update(update.batches, rate, _average_rate(run.settings.moving_average, before, after))
             # Only now are the previous update's results read, while a GPU works on this one.
             run.advance(update)
             run.log({f"Train/{name}": value for name, value in results.items()})

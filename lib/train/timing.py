@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..distributed.dealing import Update
 from ..distributed.ranks import Ranks
 from ..layers.weights import assign, values_of
-from .step import Step
+from .microbatches import MicroBatcher
 
 _MIN_UPDATES = 4
 _STALL = 2  # An update that takes this many times the median has compiled a kernel, which later ones need not.
@@ -22,12 +22,12 @@ class Pace(NamedTuple):
     epochs: float
 
 
-def time_updates(step: Step, updates: Iterator[Update], ranks: Ranks, seconds: float, most: int) -> Pace:
+def time_updates(batcher: MicroBatcher, updates: Iterator[Update], ranks: Ranks, seconds: float, most: int) -> Pace:
     """Makes updates for about that many `seconds` after the first, or `most` of them. All ranks call it.
 
     The weights and the optimizer's state are afterwards as they were before.
     """
-    variables = step.weights | step.state
+    variables = batcher.step.weights | batcher.step.state
     before = values_of(variables)
     durations: list[float] = []
     tokens = 0
@@ -35,7 +35,8 @@ def time_updates(step: Step, updates: Iterator[Update], ranks: Ranks, seconds: f
     while not is_done:
         began = time.monotonic()
         update = next(updates)
-        float(step(update.batches, rate=0.0, average_rate=0.0)["loss"])  # Reading the loss waits for the device.
+        results = batcher.update(update.batches, rate=0.0, average_rate=0.0)
+        float(results["loss"])  # Reading the loss waits for the device.
         durations.append(time.monotonic() - began)
         tokens += update.tokens
         has_enough = len(durations) >= _MIN_UPDATES and sum(durations[1:]) >= seconds
