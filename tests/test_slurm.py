@@ -51,6 +51,34 @@ class Waiter(Ticker):
                 time.sleep(3)
 """
 
+FAILING_WANDB = """
+import json, os, threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from tickmt import Ticker
+
+RUN = {"id": "1", "name": "run", "displayName": "run", "project": {"id": "1", "name": "toy", "entity": {"name": "me"}}}
+ANSWER = {"viewer": {"id": "1", "entity": "me"}, "model": None, "upsertBucket": {"bucket": RUN, "inserted": True}}
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(503 if os.path.exists("down") else 200)
+        self.end_headers()
+        self.wfile.write(json.dumps({"data": ANSWER}).encode())
+
+class FailingWandb(Ticker):
+    '''Stands in for W&B's server, which goes down for good at the first update.'''
+
+    def __init__(self):
+        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        os.environ.update(WANDB_MODE="online", WANDB_BASE_URL=address, WANDB_API_KEY="0" * 40)
+
+    def after_train_batch(self, run):
+        open("down", "w").close()
+"""
+
 
 class Cluster:
     """Runs commands in the network of scripts/two-node-slurm.sh, which lasts until `process` loses its input."""
@@ -192,6 +220,16 @@ def test_a_job_that_is_cancelled_or_refused_stays_so_but_one_signalled_as_it_sta
     assert status(cancelled.folder) == {"state": "stopped", "reason": "received SIGTERM", "step": 3}
     assert refused.ending() == ("FAILED", 0)
     assert (refused["ExitCode"], refused.log.count("cannot read nowhere")) == ("2:0", 1)
+
+
+def test_a_wandb_server_that_goes_down_neither_holds_a_launch_nor_fails_the_next(cluster, toy, tmp_path):
+    (tmp_path / "failing_wandb.py").write_text(FAILING_WANDB)
+    settings = {"wandb_project": "toy", "tickers": {"failing_wandb.py:FailingWandb": None}}
+    for updates, impatience in ((2, "WANDB_FINISH_TIMEOUT=2"), (4, "WANDB_INIT_TIMEOUT=2")):
+        command = toy.command(tmp_path / "run", **settings, num_batches=updates)
+        result = cluster.run("srun", "env", impatience, *command)
+        assert (result.returncode, status(tmp_path / "run")["step"]) == (0, updates), result.stderr
+        assert ("goes on without Weights & Biases" in result.stderr) == (updates == 4), result.stderr
 
 
 @pytest.mark.parametrize(
