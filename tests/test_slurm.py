@@ -244,7 +244,8 @@ def test_plain_srun_is_told_the_remedy(cluster, command, remedy):
 def test_a_command_in_sruns_shell_is_one_process_unless_srun_starts_it_again(cluster, toy, tmp_path, mpi):
     count = "from tickmt.distributed.ranks import connect; print('sees', connect().size)"
     (tmp_path / "count.sh").write_text(f"python -c {shlex.quote(count)}; exit")  # The rank is this shell's child.
-    typed = f"nmt mkvoc --text {toy.src} --outvoc words.voc; srun --overlap --mpi=pmix sh count.sh; exit\n"
+    mkvoc = f"nmt mkvoc --text {toy.src} --n-words 20 --outvoc words.voc"
+    typed = f"{mkvoc}; srun --overlap --mpi=pmix sh count.sh; exit\n"
     shell = f"srun --nodes=2 --mpi={mpi} --pty bash --norc"
     result = cluster.run("script", "--quiet", "--command", shell, "/dev/null", input=typed)
     assert (tmp_path / "words.voc").exists(), result.stdout
