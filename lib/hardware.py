@@ -1,12 +1,13 @@
 """Chooses the devices, threads and precision that suit the machine, and starts TensorFlow with them."""
 
+import math
 import re
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from .console import log
 from .errors import TickmtError, UsageError
@@ -103,16 +104,28 @@ def memory_advice(setting: str) -> Iterator[None]:
         raise TickmtError(f"out of memory; lower {setting}") from None
 
 
-def in_parts_that_fit(function: Callable[[Any], T], batch: Any) -> list[T]:
-    """Returns `function` of the sequence `batch`. If memory runs out, it is halved, and each part gives a result."""
-    import tensorflow as tf
+class InPartsThatFit(Generic[T]):
+    """Calls `function` on a batch, which is a sequence. Once memory has run out, it calls it on parts of each batch.
 
-    if len(batch) <= 1:
-        return [function(batch)]
-    with suppress(MemoryError, tf.errors.ResourceExhaustedError):  # Its traceback would keep the tensors alive.
-        return [function(batch)]
-    middle = len(batch) // 2
-    return in_parts_that_fit(function, batch[:middle]) + in_parts_that_fit(function, batch[middle:])
+    Later batches are cut as finely, since TensorFlow waits ten seconds for memory before each failure.
+    """
+
+    def __init__(self, function: Callable[[Any], T]) -> None:
+        self.function = function
+        self.parts = 1
+
+    def __call__(self, batch: Any) -> list[T]:
+        """Returns a result for each part, in order. Only a single item that does not fit raises the error."""
+        import tensorflow as tf
+
+        while (parts := self.parts) < len(batch):
+            with suppress(MemoryError, tf.errors.ResourceExhaustedError):  # Its traceback would keep tensors alive.
+                return self._call_on_parts(batch, math.ceil(len(batch) / parts))
+            self.parts = 2 * parts
+        return self._call_on_parts(batch, 1)
+
+    def _call_on_parts(self, batch: Any, size: int) -> list[T]:
+        return [self.function(batch[start : start + size]) for start in range(0, len(batch), size)]
 
 
 def wanted_gpus(device: str) -> list[int] | None:

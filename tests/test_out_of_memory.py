@@ -1,4 +1,4 @@
-"""Above some size, a model asks TensorFlow's allocator for more memory than any machine has, and is really refused."""
+"""Above some size, a model asks for more memory than any machine has, so that TensorFlow raises its real error."""
 
 from importlib.util import find_spec
 
@@ -11,13 +11,17 @@ from tickmt.errors import TickmtError
 
 GREEDY = """
 import os
+import numpy as np
 import tensorflow as tf
 from tickmt.distributed.ranks import launch
 from tickmt.modelling import Transformer
 
 def size_to_ask_for(tokens):
     limits = os.environ.get("MOST_TOKENS", "inf").split()  # The last one holds for any further ranks.
-    return 2**60 if tokens > float(limits[min(launch().rank, len(limits) - 1)]) else 1
+    size = 2**60 if tokens > float(limits[min(launch().rank, len(limits) - 1)]) else 1
+    if "ASK_TENSORFLOW" not in os.environ:  # Its allocator takes ten seconds to refuse, and NumPy's no time.
+        np.empty(size, np.uint8)
+    return size
 
 class Model(Transformer):
     def project(self, x, mode):
@@ -113,10 +117,11 @@ needs_horovod = pytest.mark.skipif(not find_spec("horovod"), reason="needs Horov
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("provider", "limits"), [("mpi4py", "300 inf"), pytest.param("horovod", "inf 300", marks=needs_horovod)]
+    ("provider", "limits"), [("mpi4py", "500 inf"), pytest.param("horovod", "inf 500", marks=needs_horovod)]
 )
 def test_all_ranks_follow_one_that_runs_out(toy, greedy, roomy, tmp_path, monkeypatch, provider, limits):
     monkeypatch.setenv("MOST_TOKENS", limits)
+    monkeypatch.setenv("ASK_TENSORFLOW", "1")
     result = run([*mpirun(2), *toy.command(tmp_path, model=greedy, mpi_provider=provider, **SGD)])
-    assert (result.returncode, result.stderr.count("cut into 4")) == (0, 1), result.stderr
+    assert (result.returncode, result.stderr.count("cut into 2")) == (0, 1), result.stderr
     assert distance(weights(tmp_path), weights(roomy)) < 1e-5

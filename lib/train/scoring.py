@@ -12,7 +12,7 @@ from ..data.packing import BucketShapes, Side, lay_out
 from ..data.ragged import Array, Batch, ranges
 from ..data.voc import UNK
 from ..distributed.ranks import Ranks
-from ..hardware import Hardware, in_parts_that_fit, memory_advice
+from ..hardware import Hardware, InPartsThatFit, memory_advice
 from ..layers import kernels
 from ..layers.mode import Mode
 from .evalset import token_scores
@@ -50,20 +50,17 @@ class Scorer:
         target = examples.sides[-1]
         score_sides = self._traced(len(examples.sides), with_ranks)
 
-        def score_part(indices: Array) -> Array:
+        def score_batch(indices: Array) -> Array:
             batch = examples.take(indices)
             scores = score_sides(tf.nest.map_structure(tf.constant, lay_out(batch, BucketShapes())))
             real_tokens = len(batch.sides[-1].ids)
             return scores.numpy()[:, :real_tokens]
 
-        def score_batch(indices: Array) -> Array:
-            return np.concatenate(in_parts_that_fit(score_part, indices), axis=1)
-
         scores = np.zeros((2 if with_ranks else 1, len(target.ids)))
         with memory_advice("the length of the longest line"):
-            all_batch_scores = self.ranks.share(score_batch, batch_indices, self.hardware.lanes)
-            for indices, batch_scores in zip(batch_indices, all_batch_scores):
-                scores[:, ranges(target.bounds[indices], target.lengths_of(indices))] = batch_scores
+            all_batch_scores = self.ranks.share(InPartsThatFit(score_batch), batch_indices, self.hardware.lanes)
+            for indices, parts in zip(batch_indices, all_batch_scores):
+                scores[:, ranges(target.bounds[indices], target.lengths_of(indices))] = np.hstack(parts)
         return scores
 
     def log_probs(self, examples: Batch) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +12,7 @@ from ....data.ragged import Array
 from ....data.shuffle import scramble
 from ....data.voc import EOS
 from ....distributed.ranks import Ranks
-from ....hardware import Hardware, in_parts_that_fit, memory_advice
+from ....hardware import Hardware, InPartsThatFit, memory_advice
 from ...loading import BATCH_SIZE
 from ..hp import SamplingSettings
 from ..models.ensemble import Ensemble
@@ -77,7 +78,7 @@ class TensorFlowEngine:
         traced = search.guided if is_guided else search.function
         function = search.compiled if is_compiled else traced.get_concrete_function()
 
-        def search_part(places: Array) -> list[list[Hypothesis]]:
+        def search_batch(places: Array) -> list[list[Hypothesis]]:
             batch = [jobs[place] for place in places]
             ids, spans = _source_arrays(batch)
             if is_compiled:
@@ -86,12 +87,10 @@ class TensorFlowEngine:
             result = function(*tf.nest.map_structure(lambda x: tf.constant(x.astype(np.int32)), inputs))
             return _n_best_lists(result, len(batch), search.n_best)
 
-        def search_batch(places: Array) -> list[list[Hypothesis]]:
-            return [hypotheses for part in in_parts_that_fit(search_part, places) for hypotheses in part]
-
         batches = batches_of(jobs, self.batch_size, search.strategy.beam_size)
         with memory_advice("the beam size"):
-            return in_order(batches, self.ranks.share(search_batch, batches, self.hardware.lanes))
+            results = self.ranks.share(InPartsThatFit(search_batch), batches, self.hardware.lanes)
+        return in_order(batches, [list(chain.from_iterable(parts)) for parts in results])
 
 
 def _source_arrays(jobs: Sequence[Job]) -> tuple[Array, Array]:
