@@ -61,13 +61,13 @@ ANSWER = {"viewer": {"id": "1", "entity": "me"}, "model": None, "upsertBucket": 
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
-        self.send_response(503 if os.path.exists("down") else 200)
+        is_upload = b"createRunFiles" in self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(503 if is_upload or os.path.exists("down") else 200)
         self.end_headers()
         self.wfile.write(json.dumps({"data": ANSWER}).encode())
 
 class FailingWandb(Ticker):
-    '''Stands in for W&B's server, which goes down for good at the first update.'''
+    '''Stands in for W&B's server, which takes no files and goes down for good at the first update.'''
 
     def __init__(self):
         server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
@@ -198,7 +198,7 @@ def test_time_limits_and_preemptions_requeue_a_job_that_ends_on_the_unbroken_wei
 
     for job in jobs:
         assert job.ending() == ("COMPLETED", 3), job.log
-        assert re.findall(r"Saved \S+model-(\d+)", job.log) == ["3", "6", "9", "16"]
+        assert re.findall(r"Resuming from step (\d+)", job.log) == ["3", "6", "9"]
         assert re.findall(r"Stopped: received (\w+)", job.log) == ["SIGUSR1", "SIGTERM", "SIGTERM"]
         assert job.log.count("2 processes sum their gradients") == 4
         assert distance(weights(job.folder), weights(unbroken.folder)) == 0
