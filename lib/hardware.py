@@ -1,18 +1,21 @@
 """Chooses the devices, threads and precision that suit the machine, and starts TensorFlow with them."""
 
+import math
 import re
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from .console import log
 from .errors import TickmtError, UsageError
 from .process import default_environment, usable_cores
 from .settings.training import HardwareSettings
 from .tf_runtime import disable_memory_optimizer, has_started, import_tensorflow
+
+T = TypeVar("T")
 
 _MAX_LANES = 8  # Each lane holds a whole gradient.
 _BFLOAT16_CAPABILITY = (8, 0)  # NVIDIA's GPUs compute in bfloat16 from Ampere on.
@@ -99,6 +102,30 @@ def memory_advice(setting: str) -> Iterator[None]:
         yield
     except (MemoryError, tf.errors.ResourceExhaustedError):
         raise TickmtError(f"out of memory; lower {setting}") from None
+
+
+class InPartsThatFit(Generic[T]):
+    """Calls `function` on a batch, which is a sequence. Once memory has run out, it calls it on parts of each batch.
+
+    Later batches are cut as finely, since TensorFlow waits ten seconds for memory before each failure.
+    """
+
+    def __init__(self, function: Callable[[Any], T]) -> None:
+        self.function = function
+        self.parts = 1
+
+    def __call__(self, batch: Any) -> list[T]:
+        """Returns a result for each part, in order. Only a single item that does not fit raises the error."""
+        import tensorflow as tf
+
+        while (parts := self.parts) < len(batch):
+            with suppress(MemoryError, tf.errors.ResourceExhaustedError):  # Its traceback would keep tensors alive.
+                return self._call_on_parts(batch, math.ceil(len(batch) / parts))
+            self.parts = 2 * parts
+        return self._call_on_parts(batch, 1)
+
+    def _call_on_parts(self, batch: Any, size: int) -> list[T]:
+        return [self.function(batch[start : start + size]) for start in range(0, len(batch), size)]
 
 
 def wanted_gpus(device: str) -> list[int] | None:

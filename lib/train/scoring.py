@@ -12,7 +12,7 @@ from ..data.packing import BucketShapes, Side, lay_out
 from ..data.ragged import Array, Batch, ranges
 from ..data.voc import UNK
 from ..distributed.ranks import Ranks
-from ..hardware import Hardware, memory_advice
+from ..hardware import Hardware, InPartsThatFit, memory_advice
 from ..layers import kernels
 from ..layers.mode import Mode
 from .evalset import token_scores
@@ -57,10 +57,10 @@ class Scorer:
             return scores.numpy()[:, :real_tokens]
 
         scores = np.zeros((2 if with_ranks else 1, len(target.ids)))
-        with memory_advice("--dev-batch-len in training, or else --batch-size"):
-            all_batch_scores = self.ranks.share(score_batch, batch_indices, self.hardware.lanes)
-            for indices, batch_scores in zip(batch_indices, all_batch_scores):
-                scores[:, ranges(target.bounds[indices], target.lengths_of(indices))] = batch_scores
+        with memory_advice("the length of the longest line"):
+            all_batch_scores = self.ranks.share(InPartsThatFit(score_batch), batch_indices, self.hardware.lanes)
+            for indices, parts in zip(batch_indices, all_batch_scores):
+                scores[:, ranges(target.bounds[indices], target.lengths_of(indices))] = np.hstack(parts)
         return scores
 
     def log_probs(self, examples: Batch) -> Array:

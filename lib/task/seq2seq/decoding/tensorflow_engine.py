@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import tensorflow as tf
@@ -12,7 +13,7 @@ from ....data.ragged import Array
 from ....data.shuffle import scramble
 from ....data.voc import EOS
 from ....distributed.ranks import Ranks
-from ....hardware import Hardware, memory_advice
+from ....hardware import Hardware, InPartsThatFit, memory_advice
 from ...loading import BATCH_SIZE
 from ..hp import SamplingSettings
 from ..models.ensemble import Ensemble
@@ -94,8 +95,9 @@ class TensorFlowEngine:
             return _n_best_lists(result, len(batch), search.n_best)
 
         batches = batches_of(jobs, self.batch_size, search.strategy.beam_size)
-        with memory_advice("the beam size or --batch-size"):
-            return in_order(batches, self.ranks.share(search_batch, batches, self.hardware.lanes))
+        with memory_advice("the beam size"):
+            results = self.ranks.share(InPartsThatFit(search_batch), batches, self.hardware.lanes)
+        return in_order(batches, [list(chain.from_iterable(parts)) for parts in results])
 
 
 def _source_arrays(jobs: Sequence[Job]) -> tuple[Array, Array]:
