@@ -128,7 +128,7 @@ async def lone_times(port: int, lines: list[str], translator: tickmt.Translator)
 
 
 async def beside_a_document(port: int, lines: list[str]) -> tuple[list[float], float]:
-    """Milliseconds of the short requests that were made while all lines were translated as one page, and its seconds."""
+    """Milliseconds of the short requests made while all lines were translated as one page, and its seconds."""
     async with Client(port) as long, Client(port) as short:
         begun = time.perf_counter()
         page = asyncio.create_task(long.send(request_for("".join(f"<p>{x}</p>" for x in lines), format="html")))
@@ -138,7 +138,8 @@ async def beside_a_document(port: int, lines: list[str]) -> tuple[list[float], f
             await short.send(request_for(line))
             times.append(1000 * (time.perf_counter() - start))
             if page.done():
-                return times, time.perf_counter() - begun
+                break
+        return times, time.perf_counter() - begun
 
 
 async def speed(args: argparse.Namespace, lines: list[str]) -> None:
@@ -154,14 +155,18 @@ async def speed(args: argparse.Namespace, lines: list[str]) -> None:
             theirs, _ = await throughput(plain_port, lines, args.clients)
             ratios.append(ours / theirs)
             same = sum(answers[line] == expected[line] for line in lines)
-            print(f"nmt serve {ours:.0f}, plain {theirs:.0f} requests/s; {same} of {len(lines)} as from one batched call")
+            print(
+                f"nmt serve {ours:.0f}, plain {theirs:.0f} requests/s; {same} of {len(lines)} as from one batched call"
+            )
         print(f"ratio {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
         times = await lone_times(port, lines[:200], translator)
         print("lone, ms: served {:.2f}, Translator {:.2f}, engine {:.2f}".format(*map(statistics.median, zip(*times))))
         delays = sorted(served - engine for served, _, engine in times)
         print(f"served less engine: median {delays[100]:.2f} ms, 95th percentile {delays[190]:.2f} ms")
         waits, seconds = await beside_a_document(port, lines)
-        print(f"beside a page that took {seconds:.1f} s: median {statistics.median(waits):.0f}, most {max(waits):.0f} ms")
+        print(
+            f"beside a page that took {seconds:.1f} s: median {statistics.median(waits):.0f}, most {max(waits):.0f} ms"
+        )
 
 
 def resident_mb(process: subprocess.Popen) -> int:

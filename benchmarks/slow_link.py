@@ -86,9 +86,14 @@ def ours(hosts: Hosts, args: argparse.Namespace, ranks: int, code: Path, provide
         flags = ["--config", "base", "--hp", hp, "--batch-len", args.batch_len, "--mpi-provider", provider]
         flags += ["--folder", folder, *corpus_flags(*generated_corpus(20_000, SENTENCE, SENTENCE), WORDS)]
         flags += ["--num-batches", WARM_UP + args.updates, "--time-every-steps", 1, "--dev-split", 0]
-        flags += ["--tickers", {str(ROOT / "benchmarks/optimizer_clock.py"): {}} | json.loads(os.environ.get("TL", "{}"))]
+        flags += [
+            "--tickers",
+            {str(ROOT / "benchmarks/optimizer_clock.py"): {}} | json.loads(os.environ.get("TL", "{}")),
+        ]
         (Path(name) / "tickmt").symlink_to(code / "lib")
-        finished = run([*hosts.mpirun(ranks), "-x", f"PYTHONPATH={name}", sys.executable, code / "nmt.py", "train", *flags])
+        finished = run(
+            [*hosts.mpirun(ranks), "-x", f"PYTHONPATH={name}", sys.executable, code / "nmt.py", "train", *flags]
+        )
         records = [record for record in logged(folder)[WARM_UP:] if "Time/tokens_per_second" in record]
         with np.load(folder / "checkpoint/model-final.npz") as weights:
             size = sum(array.size for array in weights.values() if array.dtype == np.float32)
@@ -127,7 +132,9 @@ def torch_rank(args: argparse.Namespace) -> None:
     cells = torch.arange(args.batch_len).reshape(-1, 4 * SENTENCE)
     seconds = []
     for _ in range(WARM_UP + args.updates):
-        sides = [torch.stack([torch.randint(WORDS, cells.shape), cells % SENTENCE, cells // SENTENCE + 1]) for _ in "st"]
+        sides = [
+            torch.stack([torch.randint(WORDS, cells.shape), cells % SENTENCE, cells // SENTENCE + 1]) for _ in "st"
+        ]
         began = time.monotonic()
         with torch.autocast("cpu", torch.bfloat16):
             loss = model(*sides)

@@ -1,5 +1,5 @@
 # Build from the repository's root; docs/docker.md has the commands.
-ARG BASE=debian:12.12-slim
+ARG BASE=python:3.14-slim-bookworm
 # gpu or cpu
 ARG DEVICE=gpu
 

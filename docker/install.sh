@@ -16,7 +16,7 @@ apt_install() {
     rm -rf /var/lib/apt/lists/*
 }
 
-compilers() { apt_install ca-certificates g++ make patch python3-venv; }
+compilers() { apt_install ca-certificates g++ make patch; }
 
 # Makes a virtual environment with tickmt and its server, CTranslate2, Open MPI, mpi4py and Horovod.
 environment() {
@@ -34,7 +34,7 @@ environment() {
 
 # Installs what the image needs at run time, and adds its user.
 system() {
-    local device=$1 uid=$2 packages=(ca-certificates openssh-client openssh-server python3 tini)
+    local device=$1 uid=$2 packages=(ca-certificates openssh-client openssh-server tini)
     # NCCL loads these to use InfiniBand and RoCE.
     if [[ $device == gpu ]]; then packages+=(ibverbs-providers libibverbs1); fi
     apt_install "${packages[@]}"

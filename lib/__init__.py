@@ -6,7 +6,19 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
-    from .api import average, distill, evaluate, export, import_model, mkvoc, prepare, report, serve, train_model, translate_document
+    from .api import (
+        average,
+        distill,
+        evaluate,
+        export,
+        import_model,
+        mkvoc,
+        prepare,
+        report,
+        serve,
+        train_model,
+        translate_document,
+    )
     from .errors import TickmtError, UsageError
     from .task.lm.language_model import LanguageModel
     from .task.seq2seq.decoding.pipeline import Translation

@@ -151,7 +151,7 @@ def muted_log() -> Iterator[None]:
         log.removeFilter(is_from_another_thread)
 
 
-def progress_bar(show: bool = True) -> "Progress":
+def progress_bar(show: bool = True) -> Progress:
     """Returns a bar with a line of text. It draws nothing unless standard error is a terminal."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn

@@ -7,15 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from .console import log
 from .errors import TickmtError, UsageError
 from .process import default_environment, usable_cores
 from .settings.training import HardwareSettings
 from .tf_runtime import disable_memory_optimizer, has_started, import_tensorflow
-
-T = TypeVar("T")
 
 _MAX_LANES = 8  # Each lane holds a whole gradient.
 _BFLOAT16_CAPABILITY = (8, 0)  # NVIDIA's GPUs compute in bfloat16 from Ampere on.
@@ -100,11 +98,11 @@ def memory_advice(setting: str) -> Iterator[None]:
 
     try:
         yield
-    except (MemoryError, tf.errors.ResourceExhaustedError):
+    except MemoryError, tf.errors.ResourceExhaustedError:
         raise TickmtError(f"out of memory; lower {setting}") from None
 
 
-class InPartsThatFit(Generic[T]):
+class InPartsThatFit[T]:
     """Calls `function` on a batch, which is a sequence. Once memory has run out, it calls it on parts of each batch.
 
     Later batches are cut as finely, since TensorFlow waits ten seconds for memory before each failure.
@@ -213,5 +211,5 @@ def _gpu_memory(name: str) -> int:
     try:
         lines = subprocess.run(query, capture_output=True, check=True, text=True).stdout.splitlines()
         return int(dict(line.rsplit(", ", 1) for line in lines)[name])
-    except (OSError, subprocess.SubprocessError, KeyError, ValueError):
+    except OSError, subprocess.SubprocessError, KeyError, ValueError:
         raise UsageError(f"nvidia-smi does not tell the memory of {name}; use --gpu-allow-growth instead") from None

@@ -172,12 +172,16 @@ def test_the_shortlist_allows_translations_copies_digits_bytes_and_stand_ins(tmp
     lexicon = dict(zip(words[:800], words[800:]))
     sources = [" ".join(rng.choices(words[:800], k=6)) for _ in range(3000)]
     targets = [" ".join(map(lexicon.get, line.split())) for line in sources]
-    files = [str(write_lines(tmp_path / name, [*lines, "0123456789"])) for name, lines in (("s", sources), ("t", targets))]
+    files = [
+        str(write_lines(tmp_path / name, [*lines, "0123456789"])) for name, lines in (("s", sources), ("t", targets))
+    ]
     source, target = (
         make_voc(VocSettings(text=text, type="bpe", n_words=2000, stand_ins=True))[0]
         for text in ([files, files] if is_joint else [files[:1], files[1:]])
     )
-    sides = [Ragged.of([ids[:-1] for ids in voc.encode(x).tolist()]) for voc, x in ((source, sources), (target, targets))]
+    sides = [
+        Ragged.of([ids[:-1] for ids in voc.encode(x).tolist()]) for voc, x in ((source, sources), (target, targets))
+    ]
     text = shortlist.shortlist_text(spec_of({"hid_size": 8}, source, target), *sides)
     rows = {key: set(values.split(" ")) for key, values in (line.split("\t") for line in text.splitlines())}
 

@@ -4,14 +4,11 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from typing import TypeVar
 
 from ..atomic import descriptor_of
 from ..console import has_terminal, progress_bar
 from ..distributed.output import open_output, write_output
 from ..distributed.ranks import Ranks
-
-T = TypeVar("T")
 
 
 def report(summary: str, output: str) -> None:
@@ -19,7 +16,7 @@ def report(summary: str, output: str) -> None:
     print(summary, file=sys.stderr if descriptor_of(output) == 1 else sys.stdout)
 
 
-def stream(
+def stream[T](
     blocks: Iterator[T], process: Callable[[T, int], Iterable[str]], output: str, ranks: Ranks, total: int | None = None
 ) -> None:
     """Writes the lines that `process` makes of each of the `blocks` to `output`, which appears only when whole.

@@ -39,7 +39,7 @@ class Aligner:
     lifts: Array  # [entries]
 
     @staticmethod
-    def train(source: Ragged, target: Ragged) -> "Aligner":
+    def train(source: Ragged, target: Ragged) -> Aligner:
         """Learns from sentence pairs without EOS. Time and memory grow with their cells: see `affordable`."""
         blocks = [_Block(source.take(index), target.take(index)) for index in _runs(source, target)]
         keys = _distinct(np.concatenate([np.zeros(0, np.int64), *(block.keys for block in blocks)]))

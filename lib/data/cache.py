@@ -223,7 +223,7 @@ def _is_whole(folder: Path) -> bool:
     try:
         sizes = json.loads((folder / "facts.json").read_bytes())["sizes"]
         return all((folder / name).stat().st_size == size for name, size in sizes.items())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
 
 

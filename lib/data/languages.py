@@ -30,15 +30,15 @@ class Languages(NamedTuple):
         return f"{self.source or '?'} to {self.target or '?'}"
 
     @property
-    def swapped(self) -> "Languages":
+    def swapped(self) -> Languages:
         """The opposite direction."""
         return Languages(self.target, self.source)
 
-    def completed_by(self, other: "Languages") -> "Languages":
+    def completed_by(self, other: Languages) -> Languages:
         """Returns these languages, with those of `other` where one is not known."""
         return Languages(self.source or other.source, self.target or other.target)
 
-    def without_regions(self) -> "Languages":
+    def without_regions(self) -> Languages:
         """Returns en and de for en-US and de-DE, but keeps the regions that tell the two sides apart."""
         general = Languages(*map(without_region, self))
         return self if general.source == general.target else general

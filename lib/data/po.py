@@ -2,7 +2,7 @@
 
 import re
 import struct
-from typing import Any, TypeAlias
+from typing import Any
 
 import polib
 
@@ -10,7 +10,7 @@ from ..errors import UsageError
 from .text import read_decompressed
 
 MAX_CATALOG_BYTES = 64 << 20
-Catalog: TypeAlias = Any  # This is polib's `POFile` or `MOFile`, a list of entries. polib ships no types.
+type Catalog = Any  # This is polib's `POFile` or `MOFile`, a list of entries. polib ships no types.
 _STRING_LINE = re.compile(r'(msgctxt|msgid|msgid_plural|msgstr|msgstr\[\d\])?\s*("(?:[^"\\]|\\.)*+")')
 _BARE_COMMENT = re.compile(r"#([,.:](?=\S)|(?=[^\s,.:|~#]))")
 _MO_BYTE_ORDERS = {b"\xde\x12\x04\x95": "<", b"\x95\x04\x12\xde": ">"}
@@ -53,7 +53,7 @@ def load_mo(path: str) -> Catalog:
     try:
         _check_mo_strings(data)
         return polib.mofile(data)
-    except (OSError, ValueError, LookupError, struct.error):
+    except OSError, ValueError, LookupError, struct.error:
         raise UsageError(f"{path} is damaged, or is no MO catalog; compile it again, or give its PO file") from None
 
 

@@ -31,13 +31,13 @@ class Ragged:
     bounds: Array  # [sentences + 1]
 
     @staticmethod
-    def of(sentences: Sequence[Sequence[int]]) -> "Ragged":
+    def of(sentences: Sequence[Sequence[int]]) -> Ragged:
         """Builds one from a list of ids for each sentence."""
         bounds = offsets(np.fromiter(map(len, sentences), np.int64, len(sentences)))
         return Ragged(np.fromiter(chain.from_iterable(sentences), np.int32, bounds[-1]), bounds)
 
     @staticmethod
-    def join(parts: Sequence["Ragged"]) -> "Ragged":
+    def join(parts: Sequence[Ragged]) -> Ragged:
         """Returns the sentences of all `parts`, one part after another."""
         lengths = np.concatenate([part.lengths for part in parts])
         return Ragged(np.concatenate([part.ids for part in parts]), offsets(lengths))
@@ -54,7 +54,7 @@ class Ragged:
         """Returns the lengths of the sentences at `index` [chosen], without reading the other bounds."""
         return self.bounds[index + 1] - self.bounds[index]
 
-    def take(self, index: Array) -> "Ragged":
+    def take(self, index: Array) -> Ragged:
         """Returns a copy of the sentences at `index` [chosen], in that order."""
         lengths = self.lengths_of(index)
         return Ragged(self.ids[ranges(self.bounds[index], lengths)], offsets(lengths))
@@ -82,7 +82,7 @@ class Batch:
     samples: Mapping[int, WordSample] = field(default_factory=dict)  # By the index of a side that is predicted.
 
     @staticmethod
-    def of(*sides: Ragged) -> "Batch":
+    def of(*sides: Ragged) -> Batch:
         """Builds a batch whose dropout keys are just the examples' indices, as suffices outside training."""
         return Batch(sides, np.arange(len(sides[0]), dtype=np.uint64))
 
@@ -98,12 +98,12 @@ class Batch:
         """Returns how many tokens are to be predicted, if these `sides` are the targets."""
         return sum(int(np.count_nonzero(self.sides[side].ids != CONTEXT)) for side in sides)
 
-    def take(self, index: Array) -> "Batch":
+    def take(self, index: Array) -> Batch:
         """Returns the examples at `index` [chosen], in that order."""
         sides = tuple(side.take(index) for side in self.sides)
         return Batch(sides, self.keys[index], tuple(values[index] for values in self.values), self.samples)
 
-    def split(self, lanes: int) -> list["Batch"]:
+    def split(self, lanes: int) -> list[Batch]:
         """Returns a batch for each of the `lanes`, of nearly equal cost. None is empty, so there may be fewer."""
         order = np.argsort(self.sizes, kind="stable")
         return [self.take(order[lane::lanes]) for lane in range(min(lanes, len(self)))]

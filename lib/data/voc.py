@@ -62,7 +62,7 @@ class Voc:
         lookup = self._ids.get
         return Ragged.of([[*map(lookup, self.split(line), repeat(UNK)), EOS] for line in lines])
 
-    def ids_of(self, other: "Voc") -> Array:
+    def ids_of(self, other: Voc) -> Array:
         """Returns for each of `other`'s ids ours for the same token, or UNK, as [len(other)]."""
         words = (unicodedata.normalize("NFC", token) for token in other.tokens[len(SPECIALS) :])
         return np.array([BOS, EOS, UNK, *map(self._ids.get, words, repeat(UNK))], np.int32)

@@ -6,7 +6,7 @@ libxml2 also refuses elements that are nested more than 256 deep, and a run of t
 import io
 import re
 from collections.abc import Container, Iterator
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO
 
 from lxml import etree
 
@@ -14,7 +14,7 @@ from ..errors import UsageError
 from .text import open_decompressed, read_decompressed
 
 MAX_TREE_BYTES = 256 << 20
-Element: TypeAlias = Any  # lxml ships no types.
+type Element = Any  # lxml ships no types.
 _PARSER_ADVICE = re.compile(r", (line \d+, column|see xml|use XML_).*", re.DOTALL)
 
 

@@ -47,7 +47,7 @@ class RoundRobinIterator:
         self._formed: deque[Future[list[Update] | None]] = deque()
         self._ready: deque[Future[Update]] = deque()
 
-    def __iter__(self) -> "RoundRobinIterator":
+    def __iter__(self) -> RoundRobinIterator:
         return self
 
     def __next__(self) -> Update:

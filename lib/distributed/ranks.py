@@ -7,13 +7,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn
 
 from ..errors import TickmtError, UsageError, missing_extra
 from ..process import default_environment, forked_error, usable_cores
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _POLL_SECONDS = 0.001
 
@@ -75,16 +72,16 @@ class Ranks:
         """Whether this is rank 0, which alone reads the text and writes the run folder."""
         return self.rank == 0
 
-    def broadcast(self, value: T) -> T:
+    def broadcast[T](self, value: T) -> T:
         """Returns rank 0's `value` on every rank."""
         return value
 
-    def scatter(self, values: Sequence[T] | None) -> T:
+    def scatter[T](self, values: Sequence[T] | None) -> T:
         """Returns this rank's element of rank 0's `values`. The other ranks pass None."""
         assert values
         return values[0]
 
-    def allgather(self, value: T) -> list[T]:
+    def allgather[T](self, value: T) -> list[T]:
         """Returns every rank's `value`, in the order of the ranks."""
         return [value]
 
@@ -100,7 +97,7 @@ class Ranks:
     def release_cores(self) -> None:
         """Gives this process back all the cores that it had before the ranks divided them."""
 
-    def on_master(self, function: Callable[[], T]) -> T:
+    def on_master[T](self, function: Callable[[], T]) -> T:
         """Calls `function` on rank 0, and gives every rank its result or its refusal."""
         outcome: Any = None
         if self.is_master:
@@ -119,7 +116,7 @@ class Ranks:
         if os.getpid() != self._process_id:
             raise forked_error()
 
-    def share(self, function: Callable[[T], R], items: Sequence[T], lanes: int = 1) -> list[R]:
+    def share[T, R](self, function: Callable[[T], R], items: Sequence[T], lanes: int = 1) -> list[R]:
         """Returns `function` of each of the `items`, which all ranks hold. Ranks and their lanes divide the work."""
         self.refuse_fork()
         with ThreadPoolExecutor(lanes) as pool:
@@ -169,7 +166,7 @@ class MpiRanks(Ranks):
         """Lets this process run on all the cores that it started with, for good."""
         _use_cores(self._all_cores)
 
-    def broadcast(self, value: T) -> T:
+    def broadcast[T](self, value: T) -> T:
         """Returns rank 0's `value` on every rank. The others sleep until it is ready."""
         from mpi4py.util import pkl5  # It is not limited to 2 GiB, which a large model's state exceeds.
 
@@ -179,11 +176,11 @@ class MpiRanks(Ranks):
         received = pkl5.Intracomm(self.world).bcast(value)
         return value if self.is_master else received
 
-    def scatter(self, values: Sequence[T] | None) -> T:
+    def scatter[T](self, values: Sequence[T] | None) -> T:
         """Returns this rank's element of rank 0's `values`."""
         return self.world.scatter(values)
 
-    def allgather(self, value: T) -> list[T]:
+    def allgather[T](self, value: T) -> list[T]:
         """Returns every rank's `value`, in the order of the ranks."""
         return self.world.allgather(value)
 

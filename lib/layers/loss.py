@@ -61,7 +61,7 @@ class OutputLayer:
     ban_bos: bool = False
     sample: WordSample | tuple[()] = ()
 
-    def over(self, sample: WordSample | tuple[()]) -> "OutputLayer":
+    def over(self, sample: WordSample | tuple[()]) -> OutputLayer:
         """Returns the layer whose losses estimate Z from a `sample` that holds all labels. The rest stays exact."""
         return replace(self, sample=sample)
 

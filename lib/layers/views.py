@@ -93,7 +93,7 @@ class GridView(_Grid):
         """Returns `x` [rows, heads, length, depth] as [tokens, heads * depth]."""
         return _move(x, super().to_tokens, super().to_heads)
 
-    def mask(self, key_view: "GridView", dtype: tf.DType, causal: bool = False) -> AttentionMask:
+    def mask(self, key_view: GridView, dtype: tf.DType, causal: bool = False) -> AttentionMask:
         """Returns the mask that lets each token attend to its own example's tokens in `key_view`.
 
         A `causal` mask also hides the tokens that follow it.
@@ -121,7 +121,7 @@ class LiveHypotheses(NamedTuple):
     cells: Any
 
     @staticmethod
-    def of(is_live: tf.Tensor) -> "LiveHypotheses":
+    def of(is_live: tf.Tensor) -> LiveHypotheses:
         """Gives a row to each hypothesis for which `is_live` [sentences, hypotheses] holds."""
         flat = tf.reshape(is_live, [-1])
         rows = tf.maximum(tf.cumsum(tf.cast(flat, tf.int32)) - 1, 0)
@@ -130,7 +130,7 @@ class LiveHypotheses(NamedTuple):
         return LiveHypotheses(rows, cells)
 
     @staticmethod
-    def all(like: tf.Tensor) -> "LiveHypotheses":
+    def all(like: tf.Tensor) -> LiveHypotheses:
         """Gives a row to every hypothesis. Of `like` [sentences, hypotheses], only the shape is read."""
         cells = tf.range(tf.size(like))
         return LiveHypotheses(tf.reshape(cells, tf.shape(like)), cells)

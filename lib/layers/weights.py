@@ -21,7 +21,7 @@ class Scope:
     path: str = ""
     weights: dict[str, tf.Variable] = field(default_factory=dict)
 
-    def __truediv__(self, name: str | int) -> "Scope":
+    def __truediv__(self, name: str | int) -> Scope:
         """Returns the scope one level down, as in `scope / "encoder" / 0`."""
         return Scope(self.seed, f"{self.path}{name}/", self.weights)
 

@@ -58,7 +58,7 @@ class _Guard:
             scope["app"] = self  # The router then raises for an unknown path, instead of answering in plain text.
             await self._app(scope, receive_body, send)
             return
-        except (Abandoned, ClientDisconnect):
+        except Abandoned, ClientDisconnect:
             return
         except Exception as error:
             response = _response_for(error)

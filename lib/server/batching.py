@@ -1,13 +1,13 @@
 """Puts the lines of concurrent requests into shared batches.
 
-No batch waits to be filled. A free lane takes whatever is there, so a lone request starts at once, and batches grow with
-the load. All state belongs to the event loop's thread, and only the model runs in others.
+No batch waits to be filled. A free lane takes whatever is there, so a lone request starts at once, and batches grow
+with the load. All state belongs to the event loop's thread, and only the model runs in others.
 """
 
 import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from ..console import muted_log
 from .refusal import Abandoned, too_large
@@ -16,8 +16,6 @@ MAX_LINE_CHARS = 100_000  # A line cannot be shared between batches, nor given u
 SHORT_CHARS = 1000  # A request with more text than this is a long one.
 BATCH_CHARS = 4000  # A batch takes no further line once it has this much text, which bounds the others' wait.
 
-Result = TypeVar("Result")
-
 
 class Client(NamedTuple):
     """Whoever waits for an answer."""
@@ -25,7 +23,7 @@ class Client(NamedTuple):
     departure: asyncio.Future[Any]  # It is done once the client has gone.
 
 
-class Batcher(Generic[Result]):
+class Batcher[Result]:
     """Calls `function`, which gives a result for each of a list of lines, on up to `lanes` batches at a time.
 
     Long requests have a queue and threads of their own, so a short one never waits for more than a batch of them.

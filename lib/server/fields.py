@@ -84,7 +84,7 @@ def _parse_body(content_type: str, body: bytes) -> dict[str, Any]:
 def _parse_json(body: bytes) -> dict[str, Any]:
     try:
         values = json.loads(body)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise UsageError(_MALFORMED.format("JSON")) from None
     if not isinstance(values, dict):
         raise UsageError("the request's JSON must be an object")

@@ -33,7 +33,9 @@ def routes(catalogue: Catalogue, gate: Gate) -> list[Route]:
         if count and is_html:
             answer["alternatives"] = [[] for _ in texts]
         elif count:
-            answer["alternatives"] = [others[:count] for others in await model.alternatives(texts, translations, call.client)]
+            answer["alternatives"] = [
+                others[:count] for others in await model.alternatives(texts, translations, call.client)
+            ]
         is_list = isinstance(fields.get("q"), list)
         return JSONResponse(answer if is_list else {name: values[0] for name, values in answer.items()})
 

@@ -42,7 +42,7 @@ def _resolve(settings: ServerSettings) -> tuple[socket.AddressFamily, Any]:
     """Returns the address that --host stands for. It is looked up once, so the one that is checked is the one used."""
     try:
         found = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         raise UsageError(f"--host {settings.host!r} is no address; give one such as 127.0.0.1 or 0.0.0.0") from None
     family, _, _, _, address = found[0]
     return family, address

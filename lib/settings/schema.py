@@ -8,12 +8,10 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from pathlib import Path
 from types import UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, Union, get_args, get_origin
 
 from ..errors import UsageError, unknown
 from .span import Span
-
-R = TypeVar("R")
 
 MAX_DEPTH = 16
 MAX_TEXT = 1 << 20
@@ -88,7 +86,7 @@ def check(record: Any, values: Mapping[Any, Any], kind: str = "setting") -> dict
     return checked
 
 
-def load(record: type[R], values: Mapping[Any, Any], kind: str = "setting") -> R:
+def load[R](record: type[R], values: Mapping[Any, Any], kind: str = "setting") -> R:
     """Returns the record with the checked `values`, and with its defaults for the rest."""
     return record(**check(record, values, kind))
 
@@ -137,7 +135,7 @@ def _convert(value: Any, annotation: Any, label: str) -> Any:
     kind = get_origin(kind) or kind
     try:
         return _CONVERTERS[kind](value)
-    except (ValueError, TypeError, KeyError, SyntaxError, OverflowError, RecursionError, MemoryError):
+    except ValueError, TypeError, KeyError, SyntaxError, OverflowError, RecursionError, MemoryError:
         wanted = _TYPE_DESCRIPTIONS.get(kind, "a number of updates, or such as '2 epochs' or '8%'")
         raise UsageError(f"{label} must be {wanted}, not {str(value)[:_MAX_QUOTED_CHARS]!r}") from None
 

@@ -23,7 +23,7 @@ class Span:
     unit: Literal["updates", "epochs", "%"] = "updates"
 
     @staticmethod
-    def parse(value: Any) -> "Span":
+    def parse(value: Any) -> Span:
         """Returns the span that a number or a text stands for, or raises `ValueError`."""
         if isinstance(value, Span):
             return value

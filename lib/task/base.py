@@ -6,7 +6,7 @@ A task holds no state. This module, like each task's own, must import without Te
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from ..data.examples import Examples
 from ..data.selection import Filters, Selection
@@ -20,7 +20,7 @@ from ..train.tickers.base import Ticker
 from ..train.tickers.dev import Measure
 from .loading import WeightsChoice
 from .model_set import ModelSet
-from .spec import SpecType
+from .spec import ModelSpec
 
 if TYPE_CHECKING:
     from ..layers.model import Model
@@ -59,7 +59,7 @@ class SourceFlag:
     src: str = setting("", "Source text, or a language model's text.")
 
 
-class Task(ABC, Generic[SpecType]):
+class Task[SpecType: ModelSpec](ABC):
     """A kind of model, with the ways to feed it, to score it while it trains, and to use it afterwards."""
 
     spec_type: type[SpecType]
@@ -96,7 +96,7 @@ class Task(ABC, Generic[SpecType]):
     # All ranks call these, with TensorFlow loaded.
 
     @abstractmethod
-    def build(self, spec: SpecType, seed: int = 0, prefix: str = "") -> "Model":
+    def build(self, spec: SpecType, seed: int = 0, prefix: str = "") -> Model:
         """Builds the network with new weights, whose names start with `prefix`."""
 
     @abstractmethod

@@ -56,7 +56,7 @@ class Prepared:
             examples.append(augmented(plain, selection.corpus.source.text_fields, self.settings, name))
         return _stream(self.settings, examples, self.selections)
 
-    def with_settings(self, settings: Settings) -> "Prepared":
+    def with_settings(self, settings: Settings) -> Prepared:
         """Returns the same text with the models and the batches of other settings, which keep the same pairs."""
         models = self.models.with_hp_of(settings)
         refuse_unsuitable(settings, models.text_fields, models.writes_source)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ..errors import UsageError, unknown
 from ..plugins import is_users_class
@@ -13,12 +13,11 @@ from ..settings.training import HardwareSettings
 from ..train.checkpoints import Arrays, check_fit
 from ..train.folder import RunFolder
 from .model_set import ModelSet, NamedModel
-from .spec import ModelSpec, SpecType
+from .spec import ModelSpec
 
 if TYPE_CHECKING:
     from ..layers.model import Model
 
-Network = TypeVar("Network", bound="Model")
 BATCH_SIZE = 64  # A trained model takes this many sentences at a time.
 TOKENS_PER_SENTENCE = 32  # A batch of sentences that are longer than this has fewer of them.
 
@@ -46,14 +45,14 @@ class InferenceSettings(HardwareSettings, WeightsChoice):
 
 
 @dataclass(frozen=True)
-class LoadedWeights(Generic[SpecType]):
+class LoadedWeights[SpecType: ModelSpec]:
     """The weights from the file at `path` as NumPy arrays, with the spec of the network that they belong in."""
 
     spec: SpecType
     path: Path
     weights: Arrays
 
-    def put_into(self, network: Network) -> Network:
+    def put_into[Network: Model](self, network: Network) -> Network:
         """Gives a newly built network these weights, or refuses if they do not fit it."""
         from ..layers.weights import assign
 
@@ -63,7 +62,7 @@ class LoadedWeights(Generic[SpecType]):
 
 
 @dataclass(frozen=True)
-class ExportedModel(Generic[SpecType]):
+class ExportedModel[SpecType: ModelSpec]:
     """A model in CTranslate2's format, which CTranslate2 itself reads from the folder at `path`."""
 
     spec: SpecType
@@ -71,14 +70,14 @@ class ExportedModel(Generic[SpecType]):
     max_positions: int
 
 
-def read_spec(choice: WeightsChoice, spec_type: type[SpecType]) -> SpecType:
+def read_spec[SpecType: ModelSpec](choice: WeightsChoice, spec_type: type[SpecType]) -> SpecType:
     """Reads the chosen model's spec without its weights. A wrong name is left for `load_weights` to refuse."""
     require(choice, "folder")
     models = ModelSet.load(RunFolder(choice.folder), spec_type)
     return (models.find(choice.model_name) or models.first).spec
 
 
-def load_weights(
+def load_weights[SpecType: ModelSpec](
     choice: WeightsChoice, spec_type: type[SpecType], given: Mapping[str, Any], is_first: bool = True
 ) -> LoadedWeights[SpecType]:
     """Reads the chosen weights. The inference hp among the `given` flags take the place of the run's own.
@@ -93,7 +92,9 @@ def load_weights(
     return LoadedWeights(model.spec, path, model.spec.read_weights(path, model.prefix))
 
 
-def open_export(choice: WeightsChoice, spec_type: type[SpecType], given: Mapping[str, Any]) -> ExportedModel[SpecType]:
+def open_export[SpecType: ModelSpec](
+    choice: WeightsChoice, spec_type: type[SpecType], given: Mapping[str, Any]
+) -> ExportedModel[SpecType]:
     """Reads all of a CTranslate2 export but its weights. The `given` flags count as in `load_weights`."""
     if choice.checkpoint:
         raise UsageError(f"{choice.folder} is a CTranslate2 export, which has no checkpoints; remove --checkpoint")
@@ -103,7 +104,7 @@ def open_export(choice: WeightsChoice, spec_type: type[SpecType], given: Mapping
     return ExportedModel(_chosen_model(choice, spec_type, given).spec, folder.path, package.max_positions)
 
 
-def _chosen_model(
+def _chosen_model[SpecType: ModelSpec](
     choice: WeightsChoice, spec_type: type[SpecType], given: Mapping[str, Any], is_first: bool = True
 ) -> NamedModel[SpecType]:
     """Returns the model with the `given` inference hp. A user's class is never the folder's, but that of --model."""
@@ -125,7 +126,7 @@ def _chosen_model(
     return replace(model, spec=replace(spec, hp=replace(spec.hp, **overrides)))
 
 
-def load_ensemble(
+def load_ensemble[SpecType: ModelSpec](
     choice: WeightsChoice, others: Sequence[str], spec_type: type[SpecType], given: Mapping[str, Any]
 ) -> list[LoadedWeights[SpecType]]:
     """Reads the chosen weights and then the `others`, which are run folders or files of weights for the same model."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ..data.text_field import TextField
 from ..data.voc import Voc, load_voc
@@ -16,12 +16,11 @@ from ..settings.sources import require
 from ..settings.training import Settings
 from ..train.checkpoints import Arrays
 from ..train.folder import RunFolder
-from .spec import SpecType, TextSample
+from .spec import ModelSpec, TextSample
 
 if TYPE_CHECKING:
     from ..data.selection import Selection
 
-Column = TypeVar("Column")
 # These keys under `run` in config.yaml hold a value for each model, and a list for the whole run.
 _MODEL_FACTS = ("typical_length", "length_ratios", "text_habits")
 _TAG_FACTS = ("tags", "older_tags")
@@ -50,7 +49,7 @@ def factor_roles(count: int) -> list[str]:
 
 
 @dataclass(frozen=True)
-class NamedModel(Generic[SpecType]):
+class NamedModel[SpecType: ModelSpec]:
     """A model's spec, with its name and its options within a run."""
 
     name: str  # It is empty for the only model of a run without --models.
@@ -67,7 +66,7 @@ class NamedModel(Generic[SpecType]):
         """Whether it reads the corpus's target column, and writes its source column."""
         return self.options.translation_mode == "dst2src"
 
-    def in_own_order(self, columns: Sequence[Column]) -> list[Column]:
+    def in_own_order[Column](self, columns: Sequence[Column]) -> list[Column]:
         """Returns the corpus's columns in the order in which this model takes them."""
         return list(reversed(columns) if self.is_reversed else columns)
 
@@ -80,7 +79,7 @@ class NamedModel(Generic[SpecType]):
 
 
 @dataclass(frozen=True)
-class ModelSet(Generic[SpecType]):
+class ModelSet[SpecType: ModelSpec]:
     """The models that train together in a run, on the same batches. Most runs have only one."""
 
     models: Sequence[NamedModel[SpecType]]
@@ -88,7 +87,7 @@ class ModelSet(Generic[SpecType]):
     @staticmethod
     def from_settings(
         settings: Settings, spec_type: type[SpecType], tags: tuple[str, ...], older_tags: tuple[str, ...]
-    ) -> "ModelSet[SpecType]":
+    ) -> ModelSet[SpecType]:
         """Makes the models that the settings describe, and reads the vocabularies that they name."""
         factor_paths = dict(zip(factor_roles(len(settings.feat_vocs)), settings.feat_vocs))
         models = []
@@ -102,7 +101,7 @@ class ModelSet(Generic[SpecType]):
         return ModelSet(models)
 
     @staticmethod
-    def load(folder: RunFolder, spec_type: type[SpecType]) -> "ModelSet[SpecType]":
+    def load(folder: RunFolder, spec_type: type[SpecType]) -> ModelSet[SpecType]:
         """Reads the models of a run folder. It imports no class that the folder names; only building a model would."""
         values, about = folder.read_config()
         roles = [*spec_type.ROLES, *factor_roles(len(values.get("feat_vocs", ())))]
@@ -116,11 +115,11 @@ class ModelSet(Generic[SpecType]):
         return ModelSet(models)
 
     @staticmethod
-    def of_one(spec: SpecType) -> "ModelSet[SpecType]":
+    def of_one(spec: SpecType) -> ModelSet[SpecType]:
         """Returns the set of a run without --models."""
         return ModelSet([NamedModel("", spec, ModelOptions())])
 
-    def with_hp_of(self, settings: Settings) -> "ModelSet[SpecType]":
+    def with_hp_of(self, settings: Settings) -> ModelSet[SpecType]:
         """Returns the same models with the hyperparameters that these settings give them."""
         models = []
         for model, options in zip(self.models, model_options(vars(settings)).values()):
@@ -130,11 +129,11 @@ class ModelSet(Generic[SpecType]):
 
     def with_text_habits(
         self,
-        selections: "Sequence[Selection]",
-        earlier_models: "ModelSet[Any] | None",
+        selections: Sequence[Selection],
+        earlier_models: ModelSet[Any] | None,
         has_stand_ins: bool,
         languages: Sequence[str] = ("", ""),
-    ) -> "ModelSet[SpecType]":
+    ) -> ModelSet[SpecType]:
         """Shows each spec a sample of its training text, whose columns are in these `languages`."""
         step = max(1, sum(len(selection.kept) for selection in selections) // _SAMPLE_SIZE)
         models = []
@@ -225,7 +224,7 @@ class ModelSet(Generic[SpecType]):
             names += [model.prefix + name for name in own_names]
         return names
 
-    def read_weights(self, path: Path, partly: bool, parent: "ModelSet[Any] | None") -> Arrays:
+    def read_weights(self, path: Path, partly: bool, parent: ModelSet[Any] | None) -> Arrays:
         """Reads all models' starting weights, as `ModelSpec.read_weights` does for one."""
         weights: Arrays = {}
         for model in self.models:
@@ -245,7 +244,7 @@ def _read_facts(about: Mapping[str, Any], model_name: str) -> dict[str, Any]:
     return {key: tuple(value) if key in _TAG_FACTS else value for key, value in checked.items()}
 
 
-def _sample_of(selections: "Sequence[Selection]", side: int, step: int) -> list[list[int]]:
+def _sample_of(selections: Sequence[Selection], side: int, step: int) -> list[list[int]]:
     """Returns the ids of one side of every `step`-th example, without any corpus tag."""
     sample = []
     for selection in selections:

@@ -8,19 +8,19 @@ from typing import Any
 from ..data.voc import SPECIALS, MarianVoc, SubwordVoc, Voc
 from ..errors import UsageError
 from ..plugins import is_users_class
-from .spec import SpecType
+from .spec import ModelSpec
 
 # SentencePiece's trainer can note its files, and sample sentences, in these fields of a model. Encoding reads none.
 _PRIVATE_FIELDS = {"input", "model_prefix", "seed_sentencepieces_file", "normalization_rule_tsv", "self_test_data"}
 
 
-def without_training_text(spec: SpecType) -> SpecType:
+def without_training_text[SpecType: ModelSpec](spec: SpecType) -> SpecType:
     """Returns a spec that translates alike, and shows no more of the training text than its vocabularies' tokens."""
     vocs = {role: _without_trainers_notes(voc) for role, voc in spec.vocs.items()}
     return replace(spec, vocs=vocs).with_concealed_habits()
 
 
-def without_paths(spec: SpecType) -> SpecType:
+def without_paths[SpecType: ModelSpec](spec: SpecType) -> SpecType:
     """Returns the spec with only the file's name of a user's class. Values for such a class may name no path."""
     if not is_users_class(spec.kind):
         return replace(spec, hp=replace(spec.hp, custom={}))

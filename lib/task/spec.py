@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -80,11 +80,11 @@ class ModelSpec(ABC):
         """Returns the names that the network's weights will have, or None if only building it can tell."""
         return None
 
-    def with_length_ratios(self, usual: Sequence[Sequence[float]], earlier: "ModelSpec | None") -> Self:
+    def with_length_ratios(self, usual: Sequence[Sequence[float]], earlier: ModelSpec | None) -> Self:
         """Returns the spec for corpora with these `usual` [corpora, 2] bounds on target over source length."""
         return self
 
-    def with_text_habits(self, sample: TextSample, earlier: "ModelSpec | None") -> Self:
+    def with_text_habits(self, sample: TextSample, earlier: ModelSpec | None) -> Self:
         """Returns the spec for training text of which this is a `sample`."""
         return self
 
@@ -142,9 +142,6 @@ class ModelSpec(ABC):
             carried[name][is_new] = arrays[name].mean(axis=0)
             log.info("%s: %d rows carried over, %d new", name, np.sum(~is_new), np.sum(is_new))
         return carried
-
-
-SpecType = TypeVar("SpecType", bound=ModelSpec)
 
 
 def _unalias(name: str) -> tuple[str, Mapping[str, Any]]:

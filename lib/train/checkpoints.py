@@ -74,7 +74,7 @@ def read_label(path: Path) -> Label:
         with zipfile.ZipFile(path) as archive:
             label = json.loads(archive.comment)
         version = label["format_version"]
-    except (FileNotFoundError, IsADirectoryError):
+    except FileNotFoundError, IsADirectoryError:
         return {}
     except (OSError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
         _raise_read_error(error, path)
@@ -135,7 +135,7 @@ class Snapshot:
     progress: dict[str, Any]  # The run's and the tickers' own state.
 
     @staticmethod
-    def read(model: Path, state: Path) -> "Snapshot":
+    def read(model: Path, state: Path) -> Snapshot:
         """Reads a checkpoint from its two files."""
         arrays = read_arrays(state)[0]
         if "progress" not in arrays:

@@ -173,7 +173,7 @@ class RunFolder:
         path = self.path / _STATUS
         try:
             return dict(json.loads(read_small(path, schema.MAX_TEXT))) if path.exists() else {}
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             return {}
 
     def logged_ranks(self) -> int:

@@ -35,14 +35,14 @@ class History:
     changes: list[Change] = field(default_factory=list)
 
     @staticmethod
-    def of(stored: Mapping[str, Any]) -> "History":
+    def of(stored: Mapping[str, Any]) -> History:
         """Reads a history from a checkpoint's JSON."""
         changes = [Change(*change) for change in stored["changes"]]
         return History(
             stored["settings"], stored["ranks"], stored["resumed_from"], stored.get("trained_sample", []), changes
         )
 
-    def changes_since(self, earlier: "History", step: int) -> list[Change]:
+    def changes_since(self, earlier: History, step: int) -> list[Change]:
         """Lists the differences from `earlier`, which ended at `step`. A setting that it lacks counts as unchanged."""
         before = earlier.settings | {"ranks": earlier.ranks}
         after = self.settings | {"ranks": self.ranks}

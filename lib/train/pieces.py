@@ -117,9 +117,10 @@ def _repeated_operations(order: Iterable[tf.Operation], recomputes: bool) -> set
     for operation in order:
         if operation.type == "Const":
             repeated.add(operation)
-        elif recomputes and operation.inputs and not operation.op_def.is_stateful:
-            if all(other in repeated or other.type in ("Placeholder", "Shape") for other in _needs(operation)):
-                repeated.add(operation)
+        is_pure = operation.inputs and not operation.op_def.is_stateful
+        has_inputs_at_hand = all(x in repeated or x.type in ("Placeholder", "Shape") for x in _needs(operation))
+        if recomputes and is_pure and has_inputs_at_hand:
+            repeated.add(operation)
     return repeated
 
 

@@ -63,9 +63,7 @@ class SharedMuon:
         self.shared_rounds: int | None = None if self.rounds else 0  # The first update decides this.
         self._empty = [tf.zeros([0, *matrices[groups[0][0]].shape], dtype) for groups in self.rounds]
 
-    def __call__(
-        self, orthogonalise: Orthogonalise, wait: Callable[[Future[Any]], tf.Tensor]
-    ) -> list[tf.Tensor]:
+    def __call__(self, orthogonalise: Orthogonalise, wait: Callable[[Future[Any]], tf.Tensor]) -> list[tf.Tensor]:
         """Returns a stack of matrices for each round, in the order of `names`. All ranks call it."""
         if self.shared_rounds is None:
             self.shared_rounds = self._choose_shared_rounds(orthogonalise)

@@ -37,7 +37,7 @@ class Draws:
         """Returns for each item an index into `probs`, which is `len(probs)` with the probability that they leave."""
         return np.searchsorted(np.cumsum(probs), self.uniform(), "right")
 
-    def of(self, items: Array, positions: Array | int = 0) -> "Draws":
+    def of(self, items: Array, positions: Array | int = 0) -> Draws:
         """Returns generators for parts of the items, each known by its item and its position in that: [parts]."""
         return Draws(scramble(~self._advance())[items] + np.asarray(positions).astype(np.uint64))
 

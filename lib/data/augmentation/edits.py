@@ -21,22 +21,22 @@ class Edits(NamedTuple):
     new: Ragged  # [edits]
 
     @staticmethod
-    def deleting(rows: Array, starts: Array, ends: Array) -> "Edits":
+    def deleting(rows: Array, starts: Array, ends: Array) -> Edits:
         """Builds edits that remove tokens."""
         return Edits(rows, starts, ends, Ragged(np.zeros(0, np.int32), np.zeros(len(rows) + 1, np.int64)))
 
     @staticmethod
-    def inserting(rows: Array, positions: Array, ids: Array | int) -> "Edits":
+    def inserting(rows: Array, positions: Array, ids: Array | int) -> Edits:
         """Builds edits that each put one token before a position."""
         return Edits(rows, positions, positions, Ragged(np.full(len(rows), ids, np.int32), np.arange(len(rows) + 1)))
 
     @staticmethod
-    def join(parts: Sequence["Edits"]) -> "Edits":
+    def join(parts: Sequence[Edits]) -> Edits:
         """Returns the edits of all `parts`, of which there may be none."""
         rows, starts, ends, new = zip(Edits.deleting(*np.zeros((3, 0), np.int64)), *parts)
         return Edits(np.concatenate(rows), np.concatenate(starts), np.concatenate(ends), Ragged.join(new))
 
-    def where(self, mask: Array) -> "Edits":
+    def where(self, mask: Array) -> Edits:
         """Returns the edits for which `mask` [edits] is true."""
         index = np.flatnonzero(mask)
         return Edits(self.rows[index], self.starts[index], self.ends[index], self.new.take(index))

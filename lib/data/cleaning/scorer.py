@@ -27,7 +27,7 @@ class _Side(NamedTuple):
     linked_share: Array  # [rows]: how often the token had a partner, which is about its mean lift beside any token.
 
     @staticmethod
-    def of(counts: Array, links: Array) -> "_Side":
+    def of(counts: Array, links: Array) -> _Side:
         """Gives a row to the ids with the most `links`, which their `counts` of tokens have. Both are [ids]."""
         chosen = np.argsort(-links, kind="stable")[: min(_ROWS - 1, np.count_nonzero(links))]
         row_of_id = np.zeros(len(counts), np.int64)

@@ -73,7 +73,7 @@ def _json_records(path: str) -> Iterator[Record]:
             continue
         try:
             record = decoder.decode(line)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             record = None
         if not isinstance(record, dict):
             raise UsageError(f"{path}, line {number}, is not a whole JSON object; JSON Lines has one on each line")

@@ -33,7 +33,7 @@ class Record:
     results: dict[str, Any] = setting({}, "The last comparison of teacher and student.")
 
     @staticmethod
-    def read(folder: Path) -> "Record | None":
+    def read(folder: Path) -> Record | None:
         """Returns the folder's record, if it has one."""
         path = folder / RECORD
         if not path.exists():
@@ -41,7 +41,7 @@ class Record:
         try:
             values = dict(json.loads(read_small(path, schema.MAX_TEXT)))
             check_version(values["format_version"], path, _VERSION)
-        except (ValueError, TypeError, KeyError, RecursionError):
+        except ValueError, TypeError, KeyError, RecursionError:
             raise UsageError(f"{path} is damaged; use a new --folder") from None
         return schema.load(Record, values, f"key of {path}")
 

@@ -54,9 +54,7 @@ def _fits_in_file(token: str) -> bool:
 def _not_words(voc: Voc) -> set[int]:
     """Returns the byte pieces and the tokens without a letter: digits, punctuation, symbols and stand-ins."""
     return {
-        index
-        for index, token in enumerate(voc.tokens)
-        if token.startswith("<0x") or not any(map(str.isalpha, token))
+        index for index, token in enumerate(voc.tokens) if token.startswith("<0x") or not any(map(str.isalpha, token))
     }
 
 

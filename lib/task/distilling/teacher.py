@@ -27,7 +27,7 @@ class Teacher:
     members: Sequence[LoadedWeights[TranslationSpec]]
 
     @staticmethod
-    def load(folders: Sequence[str]) -> "Teacher":
+    def load(folders: Sequence[str]) -> Teacher:
         """Reads the best weights of each folder, and refuses a model whose student could not be exported."""
         members = load_ensemble(WeightsChoice(folder=folders[0]), folders[1:], TranslationSpec, {})
         if members[0].spec.factors:

@@ -20,7 +20,7 @@ class CausalTransformer(Model):
         super().__init__(hp, scope, table, voc_size)
 
     @staticmethod
-    def build(spec: LanguageModelSpec, seed: int = 0, prefix: str = "") -> "CausalTransformer":
+    def build(spec: LanguageModelSpec, seed: int = 0, prefix: str = "") -> CausalTransformer:
         """Builds the network with new weights, whose names start with `prefix`."""
         return CausalTransformer(spec.hp, len(spec.voc), Scope(seed, prefix))
 

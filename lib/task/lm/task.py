@@ -90,7 +90,7 @@ class LanguageModelTask(Task[LanguageModelSpec]):
             classes = token_classes(spec.voc, ids, class_lines, text.classes)
         return EvalSet(text.name, text.lines, Batch.of(ids), LM_SCORES, classes=classes)
 
-    def build(self, spec: LanguageModelSpec, seed: int = 0, prefix: str = "") -> "CausalTransformer":
+    def build(self, spec: LanguageModelSpec, seed: int = 0, prefix: str = "") -> CausalTransformer:
         """Builds a decoder-only Transformer."""
         from .model import CausalTransformer
 

@@ -36,13 +36,13 @@ class Windows:
     stride: int
 
     @staticmethod
-    def of(text: Ragged, size: int, stride: int) -> "Windows":
+    def of(text: Ragged, size: int, stride: int) -> Windows:
         """Returns the windows of every line of a text that fits in memory."""
         ends = np.cumsum(_window_counts(text.lengths, size, stride))
         return Windows(text, np.arange(len(text)), ends, size, stride)
 
     @staticmethod
-    def over(selection: Selection, size: int, stride: int) -> "Windows":
+    def over(selection: Selection, size: int, stride: int) -> Windows:
         """Returns a training corpus's windows. Their index lies in the cache, so memory does not grow with it."""
         text = selection.corpus.sides[0]
         kept = selection.kept

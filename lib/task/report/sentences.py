@@ -115,5 +115,5 @@ def _read_outputs(run: StoredRun, file_name: str) -> list[str]:
         raise Unavailable(f"The run folder has no {file_name} of its own.")
     try:
         return [line.decode() for line in chain.from_iterable(raw_blocks(str(path)))]
-    except (UsageError, UnicodeDecodeError):
+    except UsageError, UnicodeDecodeError:
         raise Unavailable(f"The run's {file_name} cannot be read.") from None

@@ -27,8 +27,8 @@ _METRIC_LABEL = re.compile(r"(?:max|min) (?P<tag>\S+) on (?P<dev_set>\S+)")  # T
 class Series:
     """The values of one scalar, such as `Dev/BLEU`, with the steps at which they were logged."""
 
-    steps: "array[float]" = field(default_factory=lambda: array("d"))
-    values: "array[float]" = field(default_factory=lambda: array("d"))
+    steps: array[float] = field(default_factory=lambda: array("d"))
+    values: array[float] = field(default_factory=lambda: array("d"))
 
     def at_or_last(self, step: int | None) -> tuple[int, float]:
         """Returns that step and its value, or the last of both if nothing was logged then."""
@@ -59,7 +59,7 @@ class StoredRun:
     signatures: dict[str, str]  # By tag.
 
     @staticmethod
-    def read(path: str, name: str) -> "StoredRun":
+    def read(path: str, name: str) -> StoredRun:
         """Reads a run folder. It imports no class that the folder names."""
         folder = RunFolder(path)
         settings, about = folder.read_config()

@@ -22,7 +22,7 @@ class LengthRatios(NamedTuple):
     most: float = 2.0
 
     @staticmethod
-    def around(least: float, most: float) -> "LengthRatios":
+    def around(least: float, most: float) -> LengthRatios:
         """Returns bounds that leave a margin around the ratios that are usual in a corpus."""
         narrowest = LengthRatios()
         least = math.floor(least / _LENGTH_MARGIN * _PARTS) / _PARTS
@@ -30,7 +30,7 @@ class LengthRatios(NamedTuple):
         return LengthRatios(min(least, narrowest.least), max(most, narrowest.most))
 
     @staticmethod
-    def between(source_kind: str, target_kind: str) -> "LengthRatios":
+    def between(source_kind: str, target_kind: str) -> LengthRatios:
         """Returns bounds for a model whose training pairs are unknown, from the kinds of its vocabularies."""
         if (source_kind == "char") == (target_kind == "char"):
             return LengthRatios()

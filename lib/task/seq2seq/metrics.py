@@ -30,7 +30,7 @@ class Scoring:
     main_metric: str  # The one to go by.
 
     @staticmethod
-    def suiting(references: Sequence[str]) -> "Scoring":
+    def suiting(references: Sequence[str]) -> Scoring:
         """Splits scripts without spaces into characters, and goes by chrF if most lines are too short for BLEU."""
         import sacrebleu
 

@@ -28,7 +28,7 @@ def _stored(folder: RunFolder) -> dict[str, str]:
     path = folder.path / _FILE
     try:
         return dict(json.loads(read_small(path, schema.MAX_TEXT))) if path.is_file() else {}
-    except (ValueError, TypeError, RecursionError):  # The next dev run writes a spoilt file anew.
+    except ValueError, TypeError, RecursionError:  # The next dev run writes a spoilt file anew.
         return {}
 
 

@@ -100,7 +100,7 @@ class TranslationTask(Task[TranslationSpec]):
         scores = (*LOSS_SCORES, *TRANSLATION_SCORES)
         return replace(eval_set, scores=scores, main_score=scoring.main_metric, caveats=caveats)
 
-    def build(self, spec: TranslationSpec, seed: int = 0, prefix: str = "") -> "Transformer":
+    def build(self, spec: TranslationSpec, seed: int = 0, prefix: str = "") -> Transformer:
         """Builds a Transformer, a pointer-generator or a user's subclass of either."""
         from .models.building import build_network
 

@@ -172,7 +172,7 @@ class Translator:
         self,
         sources: Iterable[str],
         references: Iterable[str] | Iterable[Iterable[str]],
-        baseline: "str | Path | Translator" = "",
+        baseline: str | Path | Translator = "",
         everyday: bool = False,
     ) -> dict[str, Any]:
         """Returns BLEU, chrF and TER with their signatures, the loss, accuracies, and the speed of translating.
@@ -206,7 +206,7 @@ class Translator:
             about["everyday"] = EverydayTest(self.translate, scoring, texts, *clean).results()
         return _lower_keys(scores) | losses | counts | about
 
-    def _open_baseline(self, baseline: "str | Path | Translator", pairs: int) -> "Translator":
+    def _open_baseline(self, baseline: str | Path | Translator, pairs: int) -> Translator:
         check_size(pairs)
         if isinstance(baseline, Translator):
             return baseline
@@ -243,7 +243,7 @@ class Translator:
         return TensorFlowEngine(network, self._spec, machine, self._ranks, settings, settings.batch_size)
 
     @cached_property
-    def _hardware_and_network(self) -> tuple[hardware.Hardware, "Transformer | Ensemble"]:
+    def _hardware_and_network(self) -> tuple[hardware.Hardware, Transformer | Ensemble]:
         """The first use starts TensorFlow and builds the network, which must happen in that order."""
         machine = hardware.start(self._settings, self._ranks.local_rank, self._ranks.local_size)
         from .models.building import load_network
@@ -254,7 +254,7 @@ class Translator:
         return machine, Ensemble(networks) if len(networks) > 1 else networks[0]
 
     @cached_property
-    def _scorer(self) -> "Scorer":
+    def _scorer(self) -> Scorer:
         machine, network = self._hardware_and_network
         from ...train.scoring import Scorer
 

@@ -26,10 +26,10 @@ class _Mark(NamedTuple):
     share: float
 
     @staticmethod
-    def now(run: Run) -> "_Mark":
+    def now(run: Run) -> _Mark:
         return _Mark(time.monotonic(), run.tokens, run.limits.share(run.clock.step, run.clock.epochs))
 
-    def speed_since(self, earlier: "_Mark") -> float:
+    def speed_since(self, earlier: _Mark) -> float:
         return (self.tokens - earlier.tokens) / max(self.seconds - earlier.seconds, 1e-9)
 
 

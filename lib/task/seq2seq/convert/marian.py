@@ -90,7 +90,7 @@ def _read_json(path: Path, is_needed: bool = True) -> dict[str, Any]:
     """Returns the JSON object in `path`, or an empty one for a missing file that is not needed."""
     try:
         values = json.loads(read_small(path, _MAX_FILE_BYTES)) if is_needed or path.exists() else {}
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         values = None
     if not isinstance(values, dict):
         raise UsageError(f"{path} must hold a JSON object")

@@ -118,7 +118,7 @@ class CTranslate2Engine:
         except (ValueError, RuntimeError) as error:
             raise UsageError(f"CTranslate2 cannot load the model with this --device and --precision: {error}") from None
 
-    def with_n_best(self, n_best: int) -> "CTranslate2Engine":
+    def with_n_best(self, n_best: int) -> CTranslate2Engine:
         """Returns an engine that shares this one's weights, and gives up to `n_best` translations of each job."""
         engine = copy(self)
         engine._n_best = n_best

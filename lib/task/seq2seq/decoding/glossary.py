@@ -44,7 +44,7 @@ class Glossary:
         self._lengths = sorted({len(key) for key in self._targets if key}, reverse=True)
 
     @staticmethod
-    def of(terms: Mapping[str, str], voc: Voc) -> "Glossary":
+    def of(terms: Mapping[str, str], voc: Voc) -> Glossary:
         """Returns the glossary for a dict from source terms to target terms."""
         if not all(isinstance(term, str) for term in chain(*terms.items())):
             raise UsageError("a glossary maps text to text")
@@ -52,7 +52,7 @@ class Glossary:
         return Glossary(((f"the glossary's {source!r}", source, target) for source, target in pairs), voc)
 
     @staticmethod
-    def read(path: str, voc: Voc) -> "Glossary":
+    def read(path: str, voc: Voc) -> Glossary:
         """Reads lines of two cells with a tab between them. A .csv file may have a comma or a semicolon there."""
         numbered = enumerate(chain.from_iterable(read_blocks(path)), 1)
         lines = {number: line for number, line in numbered if line}

@@ -44,7 +44,7 @@ class Engine(Protocol):
 
     lanes: int  # It can search this many batches side by side.
 
-    def with_n_best(self, n_best: int) -> "Engine":
+    def with_n_best(self, n_best: int) -> Engine:
         """Returns an engine that shares this one's weights, and gives up to `n_best` translations of each job."""
 
     def search(self, jobs: Sequence[Job]) -> list[list[Hypothesis]]:

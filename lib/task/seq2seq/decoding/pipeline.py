@@ -69,7 +69,7 @@ class TranslationPipeline:
         self._warn(lines, searched, first_line)
         return n_best_lists
 
-    def with_n_best(self, n_best: int) -> "TranslationPipeline":
+    def with_n_best(self, n_best: int) -> TranslationPipeline:
         """Returns a pipeline for the same model whose n-best lists have up to that many translations."""
         pipeline = copy(self)
         pipeline.engine = self.engine.with_n_best(n_best)

@@ -51,7 +51,7 @@ class TensorFlowEngine:
         strategy = SamplingStrategy(self.sampling) if self.sampling.sample else BeamStrategy(self._beam_size)
         self._plain_search = self._build_search(strategy)
 
-    def with_n_best(self, n_best: int) -> "TensorFlowEngine":
+    def with_n_best(self, n_best: int) -> TensorFlowEngine:
         """Returns an engine that shares this one's weights, and gives up to `n_best` translations of each job."""
         sampling = replace(self.sampling, n_best=n_best)
         return TensorFlowEngine(self.model, self.spec, self.hardware, self.ranks, sampling, self.batch_size)

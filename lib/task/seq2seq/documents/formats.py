@@ -41,7 +41,7 @@ def read_document(data: bytes, format: DocumentFormat, path: str = "the document
             return srt.read_srt(data, path)
 
 
-def translated_bytes(document: Document, translate: "TranslateLines") -> bytes:
+def translated_bytes(document: Document, translate: TranslateLines) -> bytes:
     """Returns the translated file. `translate` takes a list of lines, and is called twice at most."""
     from .segments import translate_pieces  # Compiling its patterns would slow the start of plain translating.
 

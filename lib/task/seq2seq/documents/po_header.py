@@ -40,7 +40,7 @@ class Header:
             self._set("Plural-Forms", _usual_plural_forms(self._get("Language")))
         try:
             self.plural_forms = _parse_plural_forms(self._get("Plural-Forms"))
-        except (ValueError, ZeroDivisionError, SyntaxError):
+        except ValueError, ZeroDivisionError, SyntaxError:
             reason = f"starts a header whose Plural-Forms make no sense; write them like {_DEFAULT_PLURAL_FORMS}"
             raise damaged(path, line, reason) from None
 
@@ -75,7 +75,7 @@ def _usual_plural_forms(language: str) -> str:
 
     try:
         return get_plural(language.replace("-", "_")).plural_forms if language else _DEFAULT_PLURAL_FORMS
-    except (UnknownLocaleError, ValueError):
+    except UnknownLocaleError, ValueError:
         return _DEFAULT_PLURAL_FORMS
 
 

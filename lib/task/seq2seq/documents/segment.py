@@ -47,7 +47,7 @@ class Segment:
         """The segment as it stands in the file."""
         return raw_of(self._pieces)
 
-    def fragments(self) -> list["str | Segment"]:
+    def fragments(self) -> list[str | Segment]:
         """Returns a segment for each text between the markup, and the rest as it stands."""
         return [Segment([piece]) if piece.has_letters else piece.raw for piece in self._pieces]
 

@@ -24,7 +24,7 @@ class Node:
     start: str
     qualified_name: str = ""
     text: str = ""
-    children: list["Node"] = field(default_factory=list)
+    children: list[Node] = field(default_factory=list)
     end: str = ""
 
     @property
@@ -42,11 +42,11 @@ class Node:
         """The element's attributes by their names."""
         return {name: unescape(value[1:-1]) for name, value in _ATTRIBUTE.findall(self.start)}
 
-    def child(self, name: str) -> "Node | None":
+    def child(self, name: str) -> Node | None:
         """Returns the first child element of that name, if there is one."""
         return next((child for child in self.children if child.name == name), None)
 
-    def descendants(self) -> Iterator["Node"]:
+    def descendants(self) -> Iterator[Node]:
         """Yields all nodes within this one, in the file's order."""
         for child in self.children:
             yield child

@@ -44,7 +44,7 @@ class TextHabits:
     ordinary: list[str] = setting([], "What looks like a span but is ordinary text here, such as &apos;.")
 
     @staticmethod
-    def of(stored: Mapping[str, Any] | None, source: Voc) -> "TextHabits":
+    def of(stored: Mapping[str, Any] | None, source: Voc) -> TextHabits:
         """Returns the `stored` habits, or else what the source vocabulary tells of them."""
         if stored:
             return schema.load(TextHabits, stored, "text habit")
@@ -54,7 +54,7 @@ class TextHabits:
         return TextHabits(case=_case_of(tokens), ordinary=escapes if is_escaped else [])
 
     @staticmethod
-    def learn(pairs: Pairs, source: Voc, language: str, stand_ins: bool) -> "TextHabits":
+    def learn(pairs: Pairs, source: Voc, language: str, stand_ins: bool) -> TextHabits:
         """Returns the habits that a sample of the training pairs shows."""
         sources = [line for line, _ in pairs]
         spans = [(find_spans(line), find_spans(translation)) for line, translation in pairs]
@@ -75,7 +75,7 @@ class TextHabits:
             ordinary=ordinary,
         )
 
-    def after(self, earlier: "TextHabits") -> "TextHabits":
+    def after(self, earlier: TextHabits) -> TextHabits:
         """Returns the habits of a model that was trained on text with the `earlier` ones first, and knows both."""
         merged: dict[str, Any] = {}
         for field in fields(self):
@@ -86,7 +86,7 @@ class TextHabits:
         case = self.case if self.case == earlier.case else "mixed"
         return replace(TextHabits(**merged), case=case, truecased=" ".join(words))
 
-    def concealed(self) -> "TextHabits":
+    def concealed(self) -> TextHabits:
         """Returns habits that act alike, with hashes for the words and the spans, such as addresses, that they list."""
         words = " ".join(map(concealed_word, self.truecased.split()))
         ordinary = [text if text.startswith("&") else concealed(text) for text in self.ordinary]

@@ -26,7 +26,7 @@ class Mark:
     position: int  # This is its place in the sentence's skeleton.
     before: str  # This and `after` are the neighbouring characters there, or empty at an end.
     after: str
-    partner: "Mark | None" = None
+    partner: Mark | None = None
     is_leading: bool = False  # No text comes before it.
     is_trailing: bool = False
     forms: list[str] = field(default_factory=list)  # What the model is to read in its place, in the order of trying.

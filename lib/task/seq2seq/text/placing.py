@@ -42,7 +42,7 @@ class _Node:
     """A pair of tags with what it encloses, or a single mark. `start` and `end` are its gaps."""
 
     mark: Mark
-    children: list["_Node"] = field(default_factory=list)
+    children: list[_Node] = field(default_factory=list)
     start: int = 0
     end: int = 0
 
