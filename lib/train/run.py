@@ -34,7 +34,7 @@ class Limits(NamedTuple):
     epochs: float
 
     @staticmethod
-    def of(settings: Settings) -> Limits:
+    def of(settings: Settings) -> "Limits":
         """Returns the limits that the settings give."""
         return Limits(settings.num_batches, settings.epochs)
 
@@ -42,7 +42,7 @@ class Limits(NamedTuple):
         """Returns the part of the run that is done by then, from 0 to 1."""
         return max(step / self.steps, epochs / self.epochs if self.epochs else 0)
 
-    def exceeds(self, other: Limits) -> bool:
+    def exceeds(self, other: "Limits") -> bool:
         """Tells whether either limit is higher than in `other`."""
         return self.steps > other.steps or (self.epochs or math.inf) > (other.epochs or math.inf)
 
@@ -58,7 +58,7 @@ class Run:
     settings: Settings
     ranks: Ranks
     folder: RunFolder
-    step: Step
+    step: "Step"
     schedule: Schedule
     corpus: str  # The training text's line count and checksum.
     history: History

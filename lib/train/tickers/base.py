@@ -62,37 +62,37 @@ class Metric:
 class Ticker:
     """The loop calls these hooks on every rank, roughly in this order. A subclass overrides those that it needs."""
 
-    def on_started(self, run: Run) -> None:
+    def on_started(self, run: "Run") -> None:
         """Is called once in each launch, after any checkpoint has been loaded."""
 
-    def before_train_batch(self, run: Run) -> None:
+    def before_train_batch(self, run: "Run") -> None:
         """Is called before each update."""
 
-    def on_record(self, run: Run, values: dict[str, float]) -> None:
+    def on_record(self, run: "Run", values: dict[str, float]) -> None:
         """Gets all that step `run.clock.step` logged. It comes one update late, so that no GPU waits for it."""
 
-    def after_train_batch(self, run: Run) -> None:
+    def after_train_batch(self, run: "Run") -> None:
         """Is called after each update."""
 
-    def on_summary(self, run: Run, summary: Any) -> None:
+    def on_summary(self, run: "Run", summary: Any) -> None:
         """Gets a TensorBoard `Summary` message with text or a picture, on rank 0 only."""
 
-    def after_dev_run(self, run: Run, dev: DevRun) -> None:
+    def after_dev_run(self, run: "Run", dev: DevRun) -> None:
         """Gets the scores of each dev run."""
 
-    def after_decisions(self, run: Run) -> None:
+    def after_decisions(self, run: "Run") -> None:
         """Is called once the ranks have agreed on `run.ending` and `run.wants_checkpoint`."""
 
-    def before_slow_work(self, run: Run) -> None:
+    def before_slow_work(self, run: "Run") -> None:
         """Is called before work that a signal cannot interrupt, such as some dev runs."""
 
-    def before_checkpoint(self, run: Run) -> None:
+    def before_checkpoint(self, run: "Run") -> None:
         """Is called on rank 0, just before the tickers' state is saved."""
 
-    def on_finished(self, run: Run) -> None:
+    def on_finished(self, run: "Run") -> None:
         """Is called at the end of the launch, whether the run is finished or interrupted."""
 
-    def close(self, run: Run) -> None:
+    def close(self, run: "Run") -> None:
         """Is called last of all, also after a failure."""
 
     def needed_checkpoints(self) -> Iterable[int]:
@@ -128,7 +128,7 @@ class MetricWatcher(Ticker):
         """The name of its state, which includes the metric so that another one starts afresh."""
         return f"{super().key}: {self.metric}"
 
-    def after_dev_run(self, run: Run, dev: DevRun) -> None:
+    def after_dev_run(self, run: "Run", dev: DevRun) -> None:
         """Compares a scheduled dev run with the best so far."""
         if dev.is_scheduled and (standing := self.metric.standing(dev)):
             is_best = self.metric.beats(standing, None if self.best is None else Standing(self.best, self.best_loss))
@@ -136,6 +136,6 @@ class MetricWatcher(Ticker):
                 self.best, self.best_loss = standing
             self.after_score(run, is_best)
 
-    def after_score(self, run: Run, is_best: bool) -> None:
+    def after_score(self, run: "Run", is_best: bool) -> None:
         """Is told after each score of the metric whether that was the best so far."""
         raise NotImplementedError
