@@ -11,6 +11,8 @@ import tempfile
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 from common import corpus_flags, generated_corpus
@@ -19,8 +21,10 @@ import tickmt
 from tickmt.settings import schema
 from tickmt.settings.sources import parse_flags
 from tickmt.settings.training import Settings
+from tickmt.tf_runtime import import_tensorflow
 
 WORKLOAD = {"precision": "bfloat16", "batch_maker": "packed", "dev_split": 0}
+UNTIMED_PACE = {"seconds": 1.0, "tokens": 1.0, "epochs": 1.0}
 PUBLISHED_BASE = {
     "config": "base",
     "batch_len": 24_000,
@@ -53,6 +57,7 @@ class Export(tickmt.Ticker):
 
     def on_started(self, run: tickmt.Run) -> None:
         self.folder, self.variables = Path(self.output), run.step.weights | run.step.state
+        run.step._make_update = partial(self.record, run.step, run.step._make_update)
         first = self.values()
         self.state = {name: [x.shape, x.dtype.name, float(x.mean()), float(x.std())] for name, x in first.items()}
         if self.check:
@@ -61,11 +66,9 @@ class Export(tickmt.Ticker):
     def values(self) -> dict[str, np.ndarray]:
         return {name: np.asarray(variable.numpy()) for name, variable in self.variables.items()}
 
-    def before_train_batch(self, run: tickmt.Run) -> None:
-        run.step = partial(self.record, run, run.step)
-
-    def record(self, run: tickmt.Run, step, batches, rate: float, average_rate: float) -> dict:
-        run.step, [[sides]] = step, batches
+    def record(self, step, make_update, batches, *rates):
+        [[sides]] = batches
+        rate, average_rate = map(float, rates)
         arrays = {}
         for index, side in enumerate(sides):  # The default problem has no values.
             fields = side._asdict() | (side.sample._asdict() if side.sample else {})
@@ -74,10 +77,11 @@ class Export(tickmt.Ticker):
         program = f"step-{'-'.join('x'.join(map(str, side.ids.shape + side.grid.shape)) for side in sides)}.mlir"
         if all(update["program"] != program for update in self.updates):
             (self.folder / program).write_text(lower(step, [*self.variables.values()], (sides, rate, average_rate)))
-        results = {name: float(x) for name, x in step(batches, rate, average_rate).items()} if self.check else {}
+        values = make_update(batches, *rates) if self.check else import_tensorflow().zeros(len(step._result_names))
+        results = dict(zip(step._result_names, values.numpy().tolist()))
         tokens = int(np.count_nonzero(sides[-1].examples))
         self.updates.append({"program": program, "rates": [rate, average_rate], "tokens": tokens, "results": results})
-        return results or {"loss": 0.0, "skipped": 0.0}  # The tickers need these.
+        return values
 
     def after_decisions(self, run: tickmt.Run) -> None:
         if len(self.updates) < self.count and not run.ending:
@@ -108,7 +112,10 @@ if __name__ == "__main__":
         settings = schema.merge(WORKLOAD, model, given, {"compile": "step", "update_batches": 1})
         ticker = {"output": str(args.output), "count": args.updates, "check": args.check}
         args.output.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory() as folder:
+        import_tensorflow()
+        # A run would first time some updates, and one of a GPU's size takes a CPU minutes.
+        untimed = mock.patch("tickmt.task.budget.time_updates", return_value=SimpleNamespace(**UNTIMED_PACE))
+        with tempfile.TemporaryDirectory() as folder, untimed:
             tickmt.train_model(**settings | {"folder": folder, "tickers": {"__main__.Export": ticker}})
     except tickmt.UsageError as error:
         parser.error(str(error))

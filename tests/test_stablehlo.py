@@ -22,3 +22,13 @@ def test_exported_step_under_jax_matches_tensorflow(toy, tmp_path):
     names = ("loss", "weights", "optimizer/mean", "optimizer/square", "average")
     assert errors == pytest.approx(dict.fromkeys(names, 0), abs=1e-4)
     assert "tickmt / PyTorch eager" in output
+
+
+def test_the_default_recipe_is_exported_without_training_and_has_a_baseline(toy, tmp_path):
+    folder = tmp_path / "export"
+    flags = ["--config", "default", "--train-src", toy.src, "--train-dst", toy.dst, "--precision", "float32"]
+    flags += ["--hp", {"hid_size": 16, "num_layers": 1}, "--updates", 2]
+    exported = run([sys.executable, ROOT / "benchmarks/stablehlo_export.py", folder, *flags])
+    assert exported.returncode == 0, exported.stderr
+    timed = run([sys.executable, ROOT / "benchmarks/stablehlo_run.py", folder, "--rounds", 1, "--torch", "eager"])
+    assert "tickmt / PyTorch eager" in timed.stdout, timed.stderr
