@@ -1,7 +1,8 @@
 """Distils a teacher on iwslt15, and compares the teacher, the student, and the same model trained without a teacher.
 
-Both small models get the same budget. BLEU is on the test set with `--tokenize none`. All three translate through
-CTranslate2 in 8 bits, in alternating rounds in one process, from text to text.
+Both small models get the same budget. The student starts from the teacher's weights, and the other from random ones.
+BLEU is on the test set with `--tokenize none`. All three translate through CTranslate2 in 8 bits, in alternating
+rounds in one process, from text to text.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from common import DATA, NMT, WORK, run
 import tickmt
 from tickmt.settings import schema
 from tickmt.settings.model import Architecture
+from tickmt.train.checkpoints import read_label
 from tickmt.train.folder import RunFolder
 
 CORPUS = DATA / "iwslt15"
@@ -43,6 +45,8 @@ def make_models(teacher: str, folder: Path, flags: list[object]) -> None:
         record = json.loads((student / "distillation.json").read_text())
         print(f"The teacher translated {record['translated']:,} sentences with a beam of {record['beam_size']}")
         print(f"nmt distill took {finished.seconds:.0f} s, of which {record['seconds']:.0f} s before training")
+        best_step = read_label(RunFolder(student).checkpoints.find())["step"]
+        print(f"The student's best weights are those of step {best_step}", flush=True)
     if not (alone / "ctranslate2").exists():
         hp = schema.subset(Architecture, RunFolder(student).read_config()[0]["hp"]) | {"beam_size": 1}
         model = ["--config", "default", "--hp", json.dumps(hp), "--fit-len-alpha", "false"]
@@ -59,7 +63,7 @@ def compare(teacher: str, folder: Path, sources: list[str], references: list[str
     models = {
         "Teacher, its own beam": (folder / "teacher", {}),
         "Student": (folder / "student/ctranslate2", {}),
-        "Without a teacher, greedy, no shortlist": (folder / "alone/ctranslate2", {}),
+        "From random weights, without a teacher, greedy": (folder / "alone/ctranslate2", {}),
         "Teacher, greedy": (folder / "teacher", {"beam_size": 1}),
         "Student, no shortlist": (folder / "student/ctranslate2", {"shortlist": False}),
         "Student, a sentence at a time": (folder / "student/ctranslate2", {"batch_size": 1}),

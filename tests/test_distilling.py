@@ -13,8 +13,9 @@ import tickmt
 from tickmt.data.mkvoc import VocSettings, make_voc
 from tickmt.data.ragged import Ragged
 from tickmt.data.stand_ins import STAND_INS
-from tickmt.task.distilling import command, shortlist, student, translations
+from tickmt.task.distilling import command, exporting, shortlist, student, translations
 from tickmt.task.distilling.teacher import Teacher
+from tickmt.train.checkpoints import Checkpoints
 from tickmt.train.folder import RunFolder
 
 QUICK = {"num_batches": 12, "compile": "off", "translate_dev": False, "score_dev_every": "100%"}
@@ -56,10 +57,15 @@ def test_the_student_learns_the_teachers_translations_of_all_but_the_dev_sources
     assert tickmt.Translator(trained, engine="ctranslate2", int8=True).translate(sources) == list(targets)
 
 
-def test_the_folder_holds_no_training_text(distilled, work):
-    source, target = max(pairs_of(work / "student")[1], key=lambda pair: len(pair[0]))
+def test_the_folder_holds_no_training_text_and_the_export_no_path(distilled, work):
+    lines = [line.encode() for corpus in pairs_of(work / "student") for pair in corpus for line in pair]
+    lines = [line for line in lines if line.count(b" ") >= 4]
+    assert len(lines) > 1000
     for path in filter(lambda path: path.is_file(), (work / "student").rglob("*")):
-        assert source.encode() not in path.read_bytes() and target.encode() not in path.read_bytes(), path
+        content = path.read_bytes()
+        assert not any(line in content for line in lines), path
+        if "ctranslate2" in path.parts or path.name == "distillation.json":
+            assert str(work.parent).encode() not in content, path
 
 
 def test_the_table_has_what_evaluate_gives_for_the_export(distilled, trained, flags, toy, work, nmt):
@@ -93,9 +99,43 @@ def test_a_stopped_command_goes_on_to_the_same_weights(distilled, trained, flags
 
 
 @pytest.mark.slow
+def test_a_death_in_each_phase_of_a_budget_loses_nothing(trained, toy, tmp_path, monkeypatch):
+    class Died(BaseException):
+        """This stands for a kill at an exact place."""
+
+    def die(*arguments, **options):
+        raise Died
+
+    options = {"train_src": toy.src, "train_dst": toy.dst, "budget": "1s", "compile": "off"} | toy.dev
+    places = [
+        (translations.Translations, "translate"),
+        (translations, "_text_of"),
+        (Checkpoints, "write"),  # By then, the first weights are scored and stored.
+        (student, "store_habits"),
+        (exporting, "is_worthwhile"),
+        (command, "compare"),
+    ]
+    for place in places:
+        with monkeypatch.context() as patch, pytest.raises(Died):
+            patch.setattr(*place, die)
+            tickmt.distill(trained, tmp_path / "run", cache_dir=tmp_path / "cache", **options)
+    shutil.rmtree(tmp_path / "cache")
+    result = tickmt.distill(trained, tmp_path / "run", cache_dir=tmp_path / "cache", **options)
+    assert result.is_finished and result.results["student"]["bleu"] > 50
+    assert RunFolder(tmp_path / "run").read_config()[0]["pre_init_model_checkpoint"]
+
+
+@pytest.mark.slow
+def test_training_that_only_does_harm_leaves_the_teachers_weights(trained, flags, tmp_path):
+    changes = {"translate_dev": True, "translate_dev_every": "100%", "learning_rate": 0.5}
+    assert tickmt.distill(trained, tmp_path / "run", **flags | changes).is_finished
+    assert distance(weights(tmp_path / "run", "best"), weights(trained, "best")) == 0
+
+
+@pytest.mark.slow
 def test_a_signal_while_the_teacher_translates_exits_with_75(trained, toy, tmp_path):
     mono = write_lines(tmp_path / "mono.en", toy_pairs(100_000, 4)[0])
-    words = as_flags(flags_of(toy, tmp_path / "cache", mono=mono, teacher=trained, folder=tmp_path / "run"))
+    words = as_flags(flags_of(toy, tmp_path / "cache", mono=mono, teacher=trained, folder=tmp_path / "run", **toy.dev))
     process = start([*NMT, "distill", *words])
     wait_until(lambda: any(tmp_path.glob("cache/*/1000.npz")), process)
     process.send_signal(signal.SIGTERM)
@@ -104,13 +144,15 @@ def test_a_signal_while_the_teacher_translates_exits_with_75(trained, toy, tmp_p
 
 
 @pytest.mark.slow
-def test_a_short_budget_with_an_ensemble_a_package_and_a_split_off_dev_set(trained, flags, toy, tmp_path):
+def test_a_short_budget_with_an_ensemble_a_package_and_a_split_off_dev_set(trained, flags, toy, tmp_path, nmt):
     tickmt.export(trained, tmp_path / "package", "tickmt")
     pairs = [f"{source}\t{target}" for source, target in zip(read_lines(toy.src), read_lines(toy.dst))]
     table = write_lines(tmp_path / "pairs.tsv", ["en\tde", *pairs])
     options = {"train": table, "mono": flags["mono"], "budget": "1s", "hp": {"hid_size": 16}, "compile": "off"}
-    result = tickmt.distill([tmp_path / "package", trained], tmp_path / "run", **options)
-    assert result.is_finished and result.results["teacher"]["search"] == "beam 3, TensorFlow"
+    teachers = ["--teacher", tmp_path / "package"] * 2
+    code, output, log = nmt("distill", *teachers, "--folder", tmp_path / "run", *as_flags(options))
+    assert code == 0 and "beam 3, TensorFlow" in output
+    assert "the dev scores will be too good" in " ".join(log.split()) and "far behind its teacher" in log
     record = json.loads((tmp_path / "run/distillation.json").read_text())
     assert (record["beam_size"], record["translated"]) == (2, 1000)
     stored = RunFolder(tmp_path / "run").read_config()[0]
@@ -138,10 +180,18 @@ def test_mistakes_are_refused(distilled, trained, flags, work, nmt, changes, mes
     assert code == 2 and message in log
 
 
-def test_a_teacher_that_never_ends_its_translations_is_refused(trained, toy, tmp_path):
+def test_a_teacher_that_never_ends_its_translations_is_refused_at_once(trained, flags, tmp_path):
     tickmt.export(trained, tmp_path / "package", "tickmt", max_len=2)
+    options = flags | {"cache_dir": tmp_path / "cache", "time_limit_minutes": 1e-9}
     with pytest.raises(tickmt.UsageError, match="the length limit cut"):
-        tickmt.distill(tmp_path / "package", tmp_path / "run", **flags_of(toy, tmp_path / "cache"))
+        tickmt.distill(tmp_path / "package", tmp_path / "run", **options)
+    assert not tickmt.distill(trained, tmp_path / "run", **options).is_finished  # A better one may use that folder.
+
+
+def test_a_dev_set_is_not_split_off_pairs_that_the_teacher_has_trained_on(trained, toy, tmp_path):
+    with pytest.raises(tickmt.UsageError, match="has trained on; give its dev set"):
+        tickmt.distill(trained, tmp_path / "run", **flags_of(toy, tmp_path / "cache"))
+    assert not (tmp_path / "run").exists()
 
 
 def test_an_ordinary_run_is_never_written_into(trained, flags):

@@ -24,7 +24,7 @@ from ..seq2seq.decoding.jobs import Engine
 from ..seq2seq.models.ctranslate2_model import check_convertible
 from ..training import train
 from . import student
-from .comparison import Results, compare
+from .comparison import Results, compare, warn_of_shortfalls
 from .exporting import EXPORT, export_seconds, export_student
 from .flags import split_flags
 from .record import RECORD, Record
@@ -92,6 +92,11 @@ class _Launch:
         return bool(self.folder.checkpoints.steps())
 
     @property
+    def _is_training_planned(self) -> bool:
+        """Whether the student's length is fixed. Its first weights are kept as the best before any checkpoint."""
+        return self._has_begun_training or self.folder.checkpoints.model("best").exists()
+
+    @property
     def _seconds(self) -> float:
         """The time that this launch and the earlier ones have taken."""
         return self.earlier_seconds + time.monotonic() - self.started
@@ -127,13 +132,15 @@ class _Launch:
             ),
         }
         refuse(mistakes)
+        if prepared.plan.held_out_checksums and not self._has_begun_training:
+            self.teacher.check_is_unseen(prepared.plan.held_out_checksums)
         return prepared
 
     def _open_record(self) -> Record:
         """Returns the folder's record or a new one, and refuses a command that is not the one that began there."""
         new = Record(teacher=self.teacher.digest(), sources=self.sources.digest(), budget=self.budget)
         stored = Record.read(self.folder.path)
-        if not stored:
+        if not stored or not stored.translated:  # Until the first chunk is done, there is nothing to go on with.
             return new
         changes = {
             "--teacher": stored.teacher != new.teacher,
@@ -227,7 +234,7 @@ class _Launch:
         limits: dict[str, Any] = {}
         if self.given.get("time_limit_minutes"):
             limits["time_limit_minutes"] = max(1e-6, self.deadline - time.monotonic()) / 60  # 0 would be no limit.
-        if self.record.budget and not self._has_begun_training:
+        if self.record.budget and not self._is_training_planned:
             exporting = export_seconds(self.record.translated)
             comparing = 1.5 * self.record.pace * len(self.dev_set.batch)  # The student adds a half at most.
             limits["budget"] = f"{max(1.0, self.record.budget - self._seconds - exporting - comparing):.0f}s"
@@ -248,5 +255,6 @@ class _Launch:
         log.info("Comparing the teacher and the student on %s", self.dev_set.name)
         record.results = compare(self.teacher, output, self.dev_set, self.hardware)
         record.write(self.folder.path)
+        warn_of_shortfalls(record.results)
         command = f"nmt translate --folder {shlex.quote(str(output))} --input FILE"
         log.info("For the fast student: %s", command, extra={"is_command": True})

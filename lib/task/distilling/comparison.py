@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ...console import log
 from ...data.voc import Voc
 from ...train.evalset import EvalSet
 from ..loading import WeightsChoice, read_spec
@@ -16,6 +17,7 @@ from .teacher import Teacher
 
 Results = dict[str, dict[str, Any]]
 _WARM_UP_LINES = 8
+_LEAST_CHRF_SHARE = 0.95  # Of the teacher's. Unlike BLEU, chrF suits every script, and weak models too.
 _COLUMNS = {  # Each result has a title and a format.
     "bleu": ("BLEU", ".1f"),
     "chrf": ("chrF", ".1f"),
@@ -57,6 +59,17 @@ def _measure(translator: Translator, dev_set: EvalSet, target: Voc) -> dict[str,
 
 def _search_of(spec: TranslationSpec, engine: str) -> str:
     return f"greedy, {engine}" if spec.hp.beam_size == 1 else f"beam {spec.hp.beam_size}, {engine}"
+
+
+def warn_of_shortfalls(results: Results) -> None:
+    """Warns of a student that is much worse than its teacher, or no faster."""
+    teacher = results["teacher"]
+    student = results["student"]
+    if student["chrf"] < _LEAST_CHRF_SHARE * teacher["chrf"]:
+        scores = f"chrF {student['chrf']:.1f} against {teacher['chrf']:.1f}"
+        log.warning("The student is far behind its teacher, at %s; distil for longer, or with more --mono", scores)
+    if student["sentences_per_second"] <= teacher["sentences_per_second"]:
+        log.warning("The student is no faster than its teacher; give it fewer layers with --hp")
 
 
 def table(results: Results) -> str:

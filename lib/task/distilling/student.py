@@ -61,13 +61,17 @@ def first_flags(teacher: Teacher, given_hp: Mapping[str, Any], cache: Path) -> d
     if not weights:
         return flags
     rate = float(f"{_RATE_AT_WIDTH_192 * 192 / max(192, hp['hid_size']):.2g}")
-    return flags | {"pre_init_model_checkpoint": str(folder / "weights.npz"), "learning_rate": rate}
+    return flags | {
+        "pre_init_model_checkpoint": str(folder / "weights.npz"),
+        "learning_rate": rate,
+        "translate_dev_initial": True,  # These weights stay the best if training only harms them.
+    }
 
 
 def stored_flags(folder: RunFolder) -> dict[str, Any]:
     """Returns what `first_flags` chose for a student that has begun, so that a new release cannot change that."""
     stored = folder.read_config()[0]
-    return {name: stored[name] for name in ("hp", "learning_rate")}
+    return {name: stored[name] for name in ("hp", "learning_rate", "translate_dev_initial")}
 
 
 def store_habits(folder: RunFolder, spec: TranslationSpec) -> None:

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from ...console import log
 from ...data.languages import Languages
 from ...errors import UsageError
 from ...files import file_digest, fingerprint
 from ...settings import schema
+from ...train.checkpoints import Checkpoints
 from ...train.folder import RunFolder
 from ..loading import LoadedWeights, WeightsChoice, load_ensemble
 from ..run_languages import languages_of_model
@@ -68,9 +71,32 @@ class Teacher:
         search = schema.subset(SearchSettings, schema.dump(self.spec.hp))
         return fingerprint([[file_digest(member.path) for member in self.members], search])
 
+    def check_is_unseen(self, checksums: Sequence[int]) -> None:
+        """Refuses a split-off dev set, whose pairs have these `checksums`, if a member has trained on some of it.
+
+        The student starts from the teacher's weights, so the scores of both would be too good.
+        """
+        for folder, member in zip(self.folders, self.members):
+            trained_sample = _trained_sample(member.path.parent)
+            if not trained_sample:
+                log.warning("If %s has trained on these pairs, the dev scores will be too good; give --dev", folder)
+            elif not set(checksums).isdisjoint(trained_sample):
+                raise UsageError(
+                    f"a dev set split off these pairs would hold some that {folder} has trained on; "
+                    "give its dev set with --dev or --dev-src, or else the --dev-split and --clean that it had"
+                )
+
     def translator(self, hardware: Mapping[str, Any], **options: Any) -> Translator:
         """Starts the fastest engine that can run it. `hardware` has the hardware flags that the user gave."""
         if not self.runs_in_ctranslate2:
             return Translator(self.folders[0], ensemble=self.folders[1:], **hardware, **options)
         usable = {name: hardware[name] for name in _HARDWARE_OF_BOTH_ENGINES if name in hardware}
         return Translator(self.folders[0], engine="ctranslate2", int8=True, **usable, **options)
+
+
+def _trained_sample(checkpoint_folder: Path) -> list[int]:
+    """Returns the lowest checksums of a run's training pairs. A package or an imported model has none."""
+    checkpoints = Checkpoints(lambda: checkpoint_folder)
+    if not (steps := checkpoints.steps()):
+        return []
+    return list(checkpoints.load(steps[-1]).progress.get("history", {}).get("trained_sample", []))

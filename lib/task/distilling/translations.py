@@ -47,6 +47,10 @@ class Translations:
         """Translates a chunk. Where the length limit cuts a translation, as it does a loop, none is kept."""
         jobs = [job for _, job in self.sources.jobs(start, end)]
         best = [hypotheses[0] for hypotheses in engine.search(jobs)] if jobs else []
+        cut = sum(hypothesis.is_cut for hypothesis in best)
+        if not start and 2 * cut > len(best):  # The first chunk is a fair sample.
+            counts = f"{cut:,} of the teacher's first {len(best):,} translations"
+            raise UsageError(f"the length limit cut {counts}; train it further")
         targets = Ragged.of([[] if hypothesis.is_cut else hypothesis.ids for hypothesis in best])
         write_arrays(self._path(start), {"ids": targets.ids, "bounds": targets.bounds}, {})
 
@@ -66,11 +70,9 @@ class Translations:
 
     def _write_text(self, folder: Path, lines: int, spec: TranslationSpec) -> dict[str, Any]:
         cut = 0
-        total = 0
         for start, end in chunks(lines):
             targets = Ragged(**read_arrays(self._path(start))[0]).tolist()
             cut += targets.count([])
-            total += len(targets)
             lines_by_path = defaultdict(list)
             for (number, job), target in zip(self.sources.jobs(start, end), targets, strict=True):
                 if target:
@@ -80,8 +82,6 @@ class Translations:
             for path, new_lines in lines_by_path.items():
                 with path.open("ab") as file:
                     file.write("".join(f"{line}\n" for line in new_lines).encode())
-        if 2 * cut > total:
-            raise UsageError(f"the length limit cut {cut:,} of the teacher's {total:,} translations; train it further")
         if cut:
             log.info("Left out %s of the teacher's translations, which the length limit cut", f"{cut:,}")
         return {}
