@@ -224,6 +224,7 @@ class _Launch:
             flags = self.first_flags | self.given | {"hp": self.first_flags["hp"], "config": "default"}
         flags.pop("budget", None)
         flags.setdefault("fit_len_alpha", False)  # Greedy search has no length penalty.
+        flags.setdefault("score_dev_every", "50%")  # The loss on real references says little of a student.
         flags |= dict(zip(("src_lang", "dst_lang"), self.prepared.languages))
         corpora = translations.as_corpora(self.record.translated, self.teacher.spec)
         plan = self.prepared.plan
