@@ -93,6 +93,13 @@ def test_ctranslate2_engine_gives_our_clear_translations_in_int8(trained, clear)
     assert np.mean(np.array(Translator(trained, engine="ctranslate2", int8=True).translate(sources)) == targets) > 0.9
 
 
+def test_a_strong_length_penalty_does_not_make_ctranslate2_ramble(trained, clear):
+    sources, targets = clear
+    options = {"engine": "ctranslate2", "beam_size": 5, "len_alpha": 20.0}
+    assert np.mean(np.array(Translator(trained, **options).translate(sources)) == targets) > 0.8
+    assert np.mean(np.array(Translator(trained, beam_spread=1e3, **options).translate(sources)) == targets) < 0.5
+
+
 def test_int8_export_is_smaller_and_translates(trained, clear, nmt, tmp_path):
     sources, targets = clear
     for name, flags in {"float32": [], "int8": ["--int8"]}.items():

@@ -157,11 +157,14 @@ class CTranslate2Engine:
         max_lengths = [min(hp.length_limits(len(job.source))[1] + len(job.prefix), self._max_positions) for job in jobs]
         min_length = hp.length_limits(min(len(job.source) for job in jobs))[0]
         prefixes = [[self._target_tokens[index if index < voc_size else UNK] for index in job.prefix] for job in jobs]
+        beam_size = max(hp.beam_size, self._n_best)
+        favours_length = hp.len_alpha > 1 and beam_size > 1
         results = self._translator.translate_batch(
             [[self._source_tokens[index] for index in job.source[:-1]] for job in jobs],
             prefixes if any(prefixes) else None,
-            beam_size=max(hp.beam_size, self._n_best),
-            num_hypotheses=self._n_best,
+            beam_size=beam_size,
+            num_hypotheses=_PATIENCE * beam_size if favours_length else self._n_best,
+            return_scores=favours_length,
             patience=_PATIENCE,
             length_penalty=hp.len_alpha,
             coverage_penalty=hp.attn_beta,
@@ -173,9 +176,21 @@ class CTranslate2Engine:
             **options,
         )
         return [
-            [self._hypothesis(job, result, place, limit) for place in range(len(result.hypotheses))]
+            [self._hypothesis(job, result, place, limit) for place in self._best_places(result)]
             for job, result, limit in zip(jobs, results, max_lengths)
         ]
+
+    def _best_places(self, result: Any) -> list[int]:
+        """Returns the places of the n best hypotheses. Any that trail the likeliest by `beam_spread` come last.
+
+        CTranslate2 does not drop those as our search does, and a strong length penalty would pick one that rambles.
+        """
+        hp = self.spec.hp
+        places = list(range(len(result.hypotheses)))
+        if result.scores:
+            log_probs = [score * len(tokens) ** hp.len_alpha for score, tokens in zip(result.scores, result.hypotheses)]
+            places.sort(key=lambda place: log_probs[place] < max(log_probs) - hp.beam_spread)
+        return places[: self._n_best]
 
     def _hypothesis(self, job: Job, result: Any, place: int, max_length: int) -> Hypothesis:
         """Returns the translation at that place in `result` as ids, cut to the job's own limit. It has no scores."""
