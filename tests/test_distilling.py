@@ -213,6 +213,8 @@ def test_a_deep_teacher_hands_on_its_first_and_last_decoder_layers(trained, tmp_
     assert set(inherited) == set(spec_of(hp, teacher.spec.source).weight_names())
     assert distance(inherited, {name: arrays[name.replace("decoder/1/", "decoder/5/")] for name in inherited}) == 0
     assert student.inherited_weights(teacher, hp | {"ff_size": 8}) is None
+    cut, whole = (student.first_flags(teacher, {"num_layers_dec": x}, tmp_path / "cache") for x in (2, 6))
+    assert whole["learning_rate"] < cut["learning_rate"]
 
 
 @pytest.mark.parametrize("is_joint", [True, False])

@@ -23,7 +23,9 @@ from .teacher import Teacher
 _INHERITED_SEARCH = ("max_len", "min_len", "replace")
 _DECODER_LAYERS = 2  # A single layer is faster, but does not catch up with its teacher in a short run.
 _LAYER = re.compile(r"(encoder|decoder)/(\d+)/(.*)")
-_RATE_AT_WIDTH_192 = 0.002  # Muon's highest rate for weights that are trained already.
+# These are Muon's highest rates for weights that are trained already, up to a width of 192.
+_RATE_WITH_FEWER_LAYERS = 0.002
+_RATE_WITH_ALL_LAYERS = 0.0005  # Such a student has nothing to recover from, and the higher rate made it worse.
 _TEXT_FLAGS = ("train", "train_src", "train_dst", "train_paste", "corpora", "columns", "dev", "test", "dev_split")
 _FILTERS = ("max_length_ratio", "drop_duplicates")  # They have chosen the sources already.
 
@@ -60,7 +62,9 @@ def first_flags(teacher: Teacher, given_hp: Mapping[str, Any], cache: Path) -> d
     flags = {"hp": hp, "ivoc": str(folder / "source.json"), "ovoc": str(folder / "target.json")}
     if not weights:
         return flags
-    rate = float(f"{_RATE_AT_WIDTH_192 * 192 / max(192, hp['hid_size']):.2g}")
+    has_all_layers = len(weights) == len(teacher.members[0].weights)
+    narrow_rate = _RATE_WITH_ALL_LAYERS if has_all_layers else _RATE_WITH_FEWER_LAYERS
+    rate = float(f"{narrow_rate * 192 / max(192, hp['hid_size']):.2g}")
     return flags | {
         "pre_init_model_checkpoint": str(folder / "weights.npz"),
         "learning_rate": rate,
