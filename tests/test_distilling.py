@@ -13,7 +13,7 @@ import tickmt
 from tickmt.data.mkvoc import VocSettings, make_voc
 from tickmt.data.ragged import Ragged
 from tickmt.data.stand_ins import STAND_INS
-from tickmt.task.distilling import command, exporting, shortlist, student, translations
+from tickmt.task.distilling import command, comparison, exporting, shortlist, student, translations
 from tickmt.task.distilling.teacher import Teacher
 from tickmt.train.checkpoints import Checkpoints
 from tickmt.train.folder import RunFolder
@@ -192,6 +192,16 @@ def test_a_dev_set_is_not_split_off_pairs_that_the_teacher_has_trained_on(traine
     with pytest.raises(tickmt.UsageError, match="has trained on; give its dev set"):
         tickmt.distill(trained, tmp_path / "run", **flags_of(toy, tmp_path / "cache"))
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("is_complete", [True, False])
+def test_a_shortlist_that_harms_the_dev_score_is_dropped(trained, flags, tmp_path, is_complete):
+    tickmt.export(trained, tmp_path / "export", "ctranslate2", beam_size=1)
+    launch = command._Launch(flags | {"teacher": trained, "folder": tmp_path / "run"})
+    tokens = launch.teacher.spec.target.tokens[3 :: 1 if is_complete else 2]
+    path = write_lines(tmp_path / "export/vmap.txt", ["\t" + " ".join(tokens)])
+    comparison.drop_harmful_shortlist(tmp_path / "export", launch.dev_set)
+    assert path.exists() == is_complete
 
 
 def test_an_ordinary_run_is_never_written_into(trained, flags):

@@ -24,7 +24,7 @@ from ..seq2seq.decoding.jobs import Engine
 from ..seq2seq.models.ctranslate2_model import check_convertible
 from ..training import train
 from . import student
-from .comparison import Results, compare, warn_of_shortfalls
+from .comparison import Results, compare, drop_harmful_shortlist, warn_of_shortfalls
 from .exporting import EXPORT, export_seconds, export_student
 from .flags import split_flags
 from .record import RECORD, Record
@@ -251,6 +251,7 @@ class _Launch:
             with muted_log():  # Training has said all this already.
                 prepared = prepare_and_choose(configure(flags))
             export_student(prepared, output)
+            drop_harmful_shortlist(output, self.dev_set)
             record.exported = weights
             record.write(self.folder.path)
         log.info("Comparing the teacher and the student on %s", self.dev_set.name)

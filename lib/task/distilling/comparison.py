@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...console import log
+from ...console import log, muted_log
 from ...data.voc import Voc
+from ...files import writing
 from ...train.evalset import EvalSet
 from ..loading import WeightsChoice, read_spec
 from ..seq2seq.metrics import Scoring
@@ -18,6 +20,8 @@ from .teacher import Teacher
 Results = dict[str, dict[str, Any]]
 _WARM_UP_LINES = 8
 _LEAST_CHRF_SHARE = 0.95  # Of the teacher's. Unlike BLEU, chrF suits every script, and weak models too.
+_SHORTLIST_TRIAL_LINES = 500
+_MOST_SHORTLIST_LOSS = 0.01  # Of the chrF without it.
 _COLUMNS = {  # Each result has a title and a format.
     "bleu": ("BLEU", ".1f"),
     "chrf": ("chrF", ".1f"),
@@ -42,6 +46,31 @@ def compare(teacher: Teacher, export: Path, dev_set: EvalSet, hardware: Mapping[
     if (export / SHORTLIST_FILE).exists():
         students["search"] += ", shortlist"
     return {"teacher": teachers, "student": students}
+
+
+def drop_harmful_shortlist(export: Path, dev_set: EvalSet) -> None:
+    """Removes the export's shortlist if it harms the translations, as one that is learnt from few pairs does.
+
+    It is tried on one sentence at a time, since the lists of a batch make up for each other's gaps.
+    """
+    path = export / SHORTLIST_FILE
+    if not path.exists():
+        return
+    assert dev_set.scored_lines is not None
+    trial_set = replace(dev_set, scored_lines=dev_set.scored_lines[:_SHORTLIST_TRIAL_LINES])
+    target = read_spec(WeightsChoice(folder=str(export)), TranslationSpec).target
+
+    def chrf(**options: Any) -> float:
+        translator = Translator(export, tag=dev_set.tag, device="/cpu:0", **options)
+        with muted_log():  # The comparison tells of translations that were cut.
+            return float(_measure(translator, trial_set, target)["chrf"])
+
+    with_list = chrf(batch_size=1)
+    without_list = chrf(shortlist=False)
+    if with_list < (1 - _MOST_SHORTLIST_LOSS) * without_list:
+        log.info("The export gets no shortlist, which would lower chrF from %.1f to %.1f", without_list, with_list)
+        with writing(path):
+            path.unlink()
 
 
 def _measure(translator: Translator, dev_set: EvalSet, target: Voc) -> dict[str, Any]:

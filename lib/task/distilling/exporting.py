@@ -21,7 +21,7 @@ _SHORTLIST_PAIRS = 300_000
 
 def export_seconds(pairs: int) -> float:
     """Returns about how long it takes to export a student that has learnt from so many pairs."""
-    return 4 + min(pairs, _SHORTLIST_PAIRS) / 20_000
+    return 8 + min(pairs, _SHORTLIST_PAIRS) / 20_000
 
 
 def export_student(prepared: Prepared, output: Path) -> None:
