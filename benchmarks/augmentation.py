@@ -10,15 +10,9 @@ from tickmt.settings import schema
 from tickmt.settings.augmentation import AugmentationSettings
 from tickmt.task.configure import configure
 from tickmt.task.corpora import prepare
+from tickmt.task.rules import AUGMENTATIONS
 
-SHARES = {
-    "augment_stand_ins": 0.1,
-    "augment_names": 0.05,
-    "augment_casing": 0.02,
-    "augment_typos": 0.2,
-    "augment_final_stops": 0.03,
-    "augment_single_words": 0.02,
-}
+SHARES = AUGMENTATIONS | {"subword_dropout": 0}
 
 
 def measure(name: str, shares: dict[str, float], args: argparse.Namespace) -> None:
@@ -45,4 +39,4 @@ if __name__ == "__main__":
     with keeping_freed_memory():  # As `nmt train` does.
         measure("No augmentation", {}, args)
         measure("Augmentation", SHARES, args)
-        measure("With subword dropout", SHARES | {"subword_dropout": 0.1}, args)
+        measure("With subword dropout", AUGMENTATIONS, args)
