@@ -13,7 +13,7 @@ from ..task.seq2seq.documents.encodings import BYTE_ORDER_MARK
 from ..task.seq2seq.documents.formats import format_of, read_document, translated_bytes
 from ..task.seq2seq.documents.pieces import Document, boundary
 from ..task.seq2seq.translator import Translator
-from .batching import Batcher, Client, Result
+from .batching import Batcher, Client
 from .refusal import too_large
 
 MAX_ALTERNATIVES = 5
@@ -92,7 +92,7 @@ def _lines_of(texts: Sequence[str]) -> list[str]:
     return [line for text in texts for line in text.split("\n")]
 
 
-def _by_text(results: Sequence[Result], texts: Sequence[str]) -> list[list[Result]]:
+def _by_text[Result](results: Sequence[Result], texts: Sequence[str]) -> list[list[Result]]:
     """Groups the results of `_lines_of(texts)` by the text that each line came from."""
     remaining = iter(results)
     return [list(islice(remaining, text.count("\n") + 1)) for text in texts]
