@@ -4,9 +4,9 @@ import logging
 import os
 import re
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from logging.handlers import MemoryHandler
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
@@ -18,13 +18,14 @@ LINE_WIDTH = 100
 MESSAGE_WIDTH = LINE_WIDTH - len("2000-01-01 00:00:00 ")  # A message this long fits beside the time in train.log.
 _CLAUSE_END = re.compile(r"(?<=;) |(?<= \|) ")
 _public_log = logging.getLogger("tickmt")  # A host program sets this one up, or the command does.
+_is_muted = ContextVar("is_muted", default=False)  # Each thread has its own value.
 
 
 class _CompleteLog(logging.Logger):
     """A logger outside the standard tree, so that train.log gets every line whatever the host program shows."""
 
     def isEnabledFor(self, level: int) -> bool:
-        return level >= logging.INFO
+        return level >= logging.INFO and not _is_muted.get()
 
 
 class _Publish(logging.Handler):
@@ -139,16 +140,8 @@ def recorded_log() -> Iterator[Callable[[Path], None]]:
 @contextmanager
 def muted_log() -> Iterator[None]:
     """Drops what this thread logs within the block."""
-    thread = threading.get_ident()
-
-    def is_from_another_thread(record: logging.LogRecord) -> bool:
-        return threading.get_ident() != thread
-
-    log.addFilter(is_from_another_thread)
-    try:
+    with _is_muted.set(True):
         yield
-    finally:
-        log.removeFilter(is_from_another_thread)
 
 
 def progress_bar(show: bool = True) -> Progress:

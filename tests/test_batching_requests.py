@@ -1,10 +1,16 @@
 """The server's queues, around a function that can be held up."""
 
 import asyncio
+import gc
+import sys
 import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
+from tickmt.console import log, muted_log
 from tickmt.server.batching import Batcher, Client
 from tickmt.server.refusal import Abandoned, log_failure
 
@@ -82,6 +88,29 @@ def test_the_rest_of_an_abandoned_request_is_dropped():
     assert list(map(len, play(scene))) == [8, 1]
 
 
+def test_an_abandoned_request_is_freed_without_the_garbage_collector():
+    class Lines(list):
+        """Unlike a plain list, it can have a weak reference."""
+
+    async def scene(model, ask):
+        lines = Lines(DOCUMENT)
+        reference = weakref.ref(lines)
+        document, client = ask(lines)
+        await asyncio.to_thread(model.holding.wait)
+        client.departure.set_result(None)
+        await asyncio.wait([document])
+        assert isinstance(document.exception(), Abandoned)
+        del lines, document
+        await asyncio.sleep(0)
+        assert reference() is None
+
+    gc.disable()
+    try:
+        play(scene)
+    finally:
+        gc.enable()
+
+
 def test_a_failure_is_logged_without_its_message(monkeypatch):
     lines = []
     monkeypatch.setattr("tickmt.server.refusal.log.error", lambda text, *values: lines.append(text % values))
@@ -89,3 +118,23 @@ def test_a_failure_is_logged_without_its_message(monkeypatch):
         Shouter()(["bad"])
     log_failure(caught.value)
     assert "ValueError" in lines[0] and "__call__" in lines[0] and "private" not in lines[0]
+
+
+def test_a_thread_stays_muted_while_another_ends_its_own_muting(monkeypatch):
+    shown = []
+    monkeypatch.setattr(log, "handlers", [SimpleNamespace(level=0, handle=shown.append)])
+
+    def translate(_):
+        for _ in range(2000):
+            with muted_log():
+                log.warning("private words")
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(translate, range(8)))
+    finally:
+        sys.setswitchinterval(interval)
+    log.warning("public words")
+    assert [record.msg for record in shown] == ["public words"]

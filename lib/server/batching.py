@@ -98,12 +98,13 @@ class _Queue:
         self._start_lane()
         try:
             await order.is_over.wait()
+            if order.error:
+                raise order.error
+            return order.results
         finally:
+            order.error = None  # Its traceback leads back here, and that cycle would keep the whole request in memory.
             self._orders.pop(order, None)
             client.departure.remove_done_callback(abandon)
-        if order.error:
-            raise order.error
-        return order.results
 
     def _start_lane(self) -> None:
         if self._orders and len(self._busy_lanes) < self._lanes:

@@ -17,6 +17,7 @@ _MIN_NAME_TOKENS = 3
 _MAX_LISTED_WORDS = 200
 _MIN_LISTED_COUNT = 3
 _CACHED_WORDS = 1 << 16
+_MAX_CACHED_CHARS = 40  # Longer words are not kept, or their senders could fill a server's memory.
 
 _ENTITY = r"&#?\w{1,32};"
 # An entity, and what follows an apostrophe, is never a word of its own.
@@ -83,7 +84,7 @@ class Truecaser:
     def __init__(self, voc: Voc, listed: Collection[str] = ()) -> None:
         self._voc = voc
         self._listed_cases = dict(concealed_word(word).partition(":")[::2] for word in listed)
-        self._tokens = lru_cache(_CACHED_WORDS)(self._count_tokens)
+        self._cached_tokens = lru_cache(_CACHED_WORDS)(self._count_tokens)
 
     def is_in_capitals(self, text: str) -> bool:
         """Tells whether a text is written in capitals, rather than just holding acronyms."""
@@ -131,6 +132,9 @@ class Truecaser:
             if count >= _MIN_LISTED_COUNT:
                 usual.setdefault(to_small(word), word)
         return [word for word in usual.values() if self.usual_form(to_capitals(word)) != word][:_MAX_LISTED_WORDS]
+
+    def _tokens(self, word: str) -> int:
+        return self._cached_tokens(word) if len(word) <= _MAX_CACHED_CHARS else self._count_tokens(word)
 
     def _count_tokens(self, word: str) -> int:
         return len(self._voc.encode([word]).ids) - 1
