@@ -8,6 +8,7 @@ import re
 import shutil
 import sys
 import threading
+import tracemalloc
 from contextlib import suppress
 from copy import deepcopy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -27,6 +28,7 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto
 import tickmt
 from tickmt import LanguageModel, Translator, UsageError
 from tickmt.data.voc import MarianVoc, Voc, load_voc
+from tickmt.task.configure import configure
 from tickmt.task.redacting import without_training_text
 from tickmt.task.seq2seq.spec import TranslationSpec
 from tickmt.task.seq2seq.text.casing import Truecaser, concealed_word, to_capitals, to_small
@@ -130,6 +132,16 @@ def test_a_concealed_word_gets_its_case_back(word):
     assert Truecaser(Voc("char", []), [concealed_word("iPhone")]).usual_form(to_capitals("iPhone")) == "iPhone"
 
 
+def test_long_words_in_capitals_are_not_kept_in_memory():
+    truecaser = Truecaser(load_voc(PACKAGE / "vocabulary/source.json"))
+    tracemalloc.start()
+    for length in range(10_000, 10_020):
+        truecaser.usual_form("A" * length)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 100_000
+
+
 def test_the_notes_of_sentencepieces_trainer_are_dropped(toy, tmp_path):
     prefix = tmp_path / "hush"
     options = {"vocab_size": 25, "hard_vocab_limit": False, "minloglevel": 2}
@@ -168,6 +180,17 @@ def test_the_card_has_the_scores_of_the_packaged_weights(trained, package, toy, 
     assert "| Dev/BLEU |" in card and "muon, rate 0.02" in card and "400 examples" in card
     tickmt.export(trained, tmp_path / "early", "tickmt", checkpoint="200")
     assert "BLEU" not in (tmp_path / "early/README.md").read_text()
+
+
+def test_other_weights_do_not_inherit_a_packages_scores(trained, package, tmp_path):
+    tickmt.export(package, tmp_path / "other", "tickmt", checkpoint=str(trained / "checkpoint/model-200.npz"))
+    assert "BLEU" not in (tmp_path / "other/README.md").read_text()
+
+
+def test_a_run_folder_of_the_first_release_is_packaged(tmp_path):
+    tickmt.export(ROOT / "tests/fixtures/format-1/run", tmp_path / "package", "tickmt")
+    assert "## Recipe" in (tmp_path / "package/README.md").read_text()
+    assert not re.search(r"(?m)[ '\"]/\w", (tmp_path / "package/config.yaml").read_text())
 
 
 def test_a_tag_stays_text_in_the_card(exported):
@@ -229,6 +252,17 @@ def test_a_class_that_a_package_names_is_never_imported(toy, nmt, tmp_path, monk
         tickmt.export(folder, "other", "tickmt", model=f"{code}:Own")
 
 
+def test_a_problem_or_a_ticker_that_a_package_names_is_never_imported(toy, tmp_path):
+    name = f"{tmp_path / 'own.py'}:Own"
+    folder = shutil.copytree(PACKAGE, tmp_path / "package")
+    flags = {"init_from": folder, "folder": tmp_path / "tuned", "train_src": toy.src, "train_dst": toy.dst}
+    edit_config(folder, lambda stored: stored.update(tickers={name: {}}))
+    assert not configure(flags).tickers
+    edit_config(folder, lambda stored: stored.update(problem=name))
+    with pytest.raises(UsageError, match="if you trust that code"):
+        configure(flags)
+
+
 def test_an_export_translates_without_tensorflow_or_the_code_of_training(tmp_path):
     source = write_lines(tmp_path / "source", SOURCES)
     result = run([sys.executable, "-X", "importtime", *NMT[1:], "translate", "--folder", EXPORT, "--input", source])
@@ -250,6 +284,14 @@ def test_an_exports_search_and_quantisation_are_its_defaults(tmp_path):
     assert Translator(output, max_len=10_000, int8=False).translate(SOURCES)[0] == TARGETS[0]
     for options, expected in (({}, "int8"), ({"int8": False}, "float32"), ({"precision": "float32"}, "float32")):
         assert Translator(output, **options)._pipeline.engine._translator.compute_type.startswith(expected)
+
+
+def test_a_short_line_in_the_batch_does_not_lower_anothers_least_length(tmp_path):
+    folder = shutil.copytree(EXPORT, tmp_path / "export")
+    edit_config(folder, lambda stored: stored["run"].update(length_ratios=[1.25, 8.0]))
+    translator = Translator(folder, beam_size=1)
+    (alone,) = translator.translate([SOURCES[2]])
+    assert translator.translate([SOURCES[2], "one"])[0] == alone != TARGETS[2]
 
 
 def test_an_exports_shortlist_is_used_unless_it_is_turned_off(tmp_path):

@@ -16,10 +16,11 @@ import deep_translator
 import deepl
 import pytest
 import requests
-from helpers import NMT, start, toy_pairs, wait_until, write_lines
+from helpers import NMT, ROOT, start, toy_pairs, wait_until, write_lines
 from hypothesis import given
 from hypothesis import strategies as st
 from libretranslatepy import LibreTranslateAPI
+from selenium.webdriver import Keys
 
 import tickmt
 from tickmt.server.access import Access
@@ -32,6 +33,7 @@ TEXT = f"{LINES[0]}\n\n  {LINES[1]} fünf & +"
 PAGE = f"<p class=a>{LINES[2]} <b>{LINES[3]}</b> &lt;</p><script>one()</script>"
 LONG_TEXT = "\n".join(toy_pairs(1000, 6)[0])
 MARKUP = "<img src=x onerror=alert(1)>"
+SUBWORDS = ROOT / "tests/fixtures/package-1/ctranslate2"  # Unlike a model of words, this one has the text handling.
 
 
 class Server:
@@ -79,11 +81,11 @@ def export(trained, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(export):
-    """One model under three pairs of languages."""
+    """One model under two pairs of languages, and the model of subwords as if it were from French."""
     flags = ["--port", 0, "--api-key-file", export.with_name("keys"), "--max-request-mb", 1]
     flags += ["--allow-host", "mt.example", "--allow-origin", "https://app.example"]
-    for source, target in (("en", "de"), ("en", "pt-BR"), ("fr", "pt-BR")):
-        flags += ["--folder", export, "--src-lang", source, "--dst-lang", target]
+    for folder, source, target in ((export, "en", "de"), (export, "en", "pt-BR"), (SUBWORDS, "fr", "pt-BR")):
+        flags += ["--folder", folder, "--src-lang", source, "--dst-lang", target]
     with serving(*NMT, "serve", *flags) as server:
         yield server
         server.process.terminate()
@@ -94,9 +96,9 @@ def server(export):
 def translated(nmt, export, tmp_path):
     """Returns what `nmt translate` gives for a file of that text."""
 
-    def translated(text, name="text.txt"):
+    def translated(text, name="text.txt", folder=export):
         (tmp_path / name).write_bytes(text.encode())
-        status, output, log = nmt("translate", "--folder", export, "--input", tmp_path / name)
+        status, output, log = nmt("translate", "--folder", folder, "--input", tmp_path / name)
         assert status == 0 and output != text, log
         return output.removesuffix("\n")
 
@@ -148,6 +150,14 @@ def test_deep_translators_clients(server, translated, monkeypatch):
         assert client.translate_batch([TEXT, LINES[4]]) == [translated(TEXT), translated(LINES[4])]
 
 
+def test_the_languages_choose_the_model_and_its_text_is_handled_as_by_the_command(server, translated):
+    text = f"ONE TWO THREE. Four <b>five</b> jo@example.org six!\r\n{LINES[0]} %s 🙂"
+    client = deepl.DeepLClient(KEY, server_url=server.url)
+    result = client.translate_text(text, source_lang="FR", target_lang="PT-BR").text
+    assert result == translated(text, folder=SUBWORDS) != translated(text)
+    assert all(span in result for span in ("<b>", "jo@example.org", "%s", "🙂"))
+
+
 def test_concurrent_requests_each_get_their_own_answer(server, translated):
     with ThreadPoolExecutor(12) as pool:
         answers = [response.json()["translatedText"] for response in pool.map(server.translate, LINES * 4)]
@@ -163,6 +173,7 @@ def test_lists_alternatives_forms_and_documents(server, translated):
     assert requests.post(f"{server.url}/translate", files=parts).json()["translatedText"] == translated(TEXT)
     declared = server.translate('<meta charset="latin-1"><p title="ü">five five five', format="html")
     assert '"ü">fünf' in declared.json()["translatedText"]
+    assert requests.post(f"{server.url}/languages").json() == requests.get(f"{server.url}/languages").json()
     listing = requests.get(f"{server.url}/v2/languages", {"type": "target", "auth_key": KEY}).json()
     assert listing[0] == {"language": "DE", "name": "German", "supports_formality": False}
     for name, text in {"a.html": PAGE, "a.txt": TEXT, "a.po": f'msgid "{LINES[0]}"\nmsgstr ""\n'}.items():
@@ -265,7 +276,7 @@ def test_a_full_queue_slow_and_gone_clients_and_sigterm(export, translated):
 
 def test_the_manuals_examples_with_a_model_that_knows_no_languages(example, export, tmp_path, capsys):
     config = shutil.copytree(export, tmp_path / "runs/ende") / "config.yaml"
-    config.write_text(re.sub(r"(?m)^(src|dst)_lang:.*\n", "", config.read_text()))
+    config.write_text(re.sub(r"(?m)^(src|dst)-lang:.*\n", "", config.read_text()))
     command = shlex.split(example("serving.md", "# then open"), comments=True)
     with serving(*NMT, *command[1:], "--port", 0, cwd=tmp_path) as server:
         assert "does not know its languages" in server.log
@@ -299,12 +310,13 @@ def test_the_page_in_chromium(chromium, server, translated, tmp_path):
     wait_for(lambda: text_of("translation") == expected)
     assert len(chromium.find_elements("css selector", "#alternatives li")) == 3
 
-    # The toy model cannot copy markup, so here the server's answer is replaced on its way into the page.
-    reply = json.dumps({"translatedText": MARKUP, "alternatives": [MARKUP]})
-    chromium.execute_script("window.real = fetch; window.fetch = async () => new Response(arguments[0])", reply)
-    chromium.switch_to.active_element.send_keys(MARKUP)
-    wait_for(lambda: text_of("translation") == text_of("alternatives") == MARKUP)
-    chromium.execute_script("window.fetch = window.real")
+    chromium.switch_to.active_element.send_keys(f" {MARKUP}")
+    chromium.find_element("id", "languages").send_keys("French")
+    expected = translated(f"{LINES[0]} {MARKUP}", folder=SUBWORDS)
+    wait_for(lambda: text_of("translation") == expected)
+    assert MARKUP in expected and MARKUP in text_of("alternatives")
+    assert chromium.find_elements("css selector", "img") == []
+    chromium.find_element("id", "languages").send_keys(Keys.HOME)
 
     chromium.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)})
     drop = """const dataTransfer = new DataTransfer();
@@ -325,4 +337,5 @@ def test_the_page_in_chromium(chromium, server, translated, tmp_path):
         assert chromium.execute_script("return document.documentElement.scrollWidth") <= width
     loaded = chromium.execute_script("return performance.getEntriesByType('resource').map((entry) => entry.name)")
     assert all(address.startswith(f"{server.url}/") for address in loaded)
-    assert chromium.find_elements("css selector", "img") == [] == chromium.get_log("browser")
+    assert chromium.find_elements("css selector", "img") == []
+    assert [entry for entry in chromium.get_log("browser") if entry["level"] != "DEBUG"] == []

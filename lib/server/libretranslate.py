@@ -39,4 +39,7 @@ def routes(catalogue: Catalogue, gate: Gate) -> list[Route]:
         is_list = isinstance(fields.get("q"), list)
         return JSONResponse(answer if is_list else {name: values[0] for name, values in answer.items()})
 
-    return [Route("/translate", gate.before(translate), methods=["POST"]), Route("/languages", languages)]
+    return [
+        Route("/translate", gate.before(translate), methods=["POST"]),
+        Route("/languages", languages, methods=["GET", "POST"]),  # Older clients post to it.
+    ]

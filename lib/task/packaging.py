@@ -37,7 +37,8 @@ def _write(loaded: LoadedWeights[Any], folder: Path, settings: ExportSettings) -
     label = {"identity": ModelSet.of_one(spec).identity}
     write_arrays(RunFolder(folder).checkpoints.model("latest"), loaded.weights, label)
     write_description(settings, spec, folder, "tickmt", _training_settings(origin))
-    if origin.package and (origin.path / MODEL_CARD).is_file():  # Only the run that it came from had the scores.
+    has_packaged_weights = origin.package and loaded.path == origin.checkpoints.model("latest")
+    if has_packaged_weights and (origin.path / MODEL_CARD).is_file():  # Only the run that it came from had the scores.
         shutil.copyfile(origin.path / MODEL_CARD, folder / MODEL_CARD)
     else:
         write_text(folder / MODEL_CARD, model_card(settings, loaded))

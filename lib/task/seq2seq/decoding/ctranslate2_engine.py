@@ -137,10 +137,19 @@ class CTranslate2Engine:
         return in_order(batches, self.ranks.share(search_places, batches, self.lanes))
 
     def _search_batch(self, batch: list[Job]) -> list[list[Hypothesis]]:
-        return [
-            hypotheses if self._shows_text(hypotheses[0]) else self._translate_without_blanks(job)
-            for job, hypotheses in zip(batch, self._translate(batch, use_vmap=self._uses_shortlist))
-        ]
+        n_best_lists = []
+        for job, hypotheses in zip(batch, self._translate(batch, use_vmap=self._uses_shortlist)):
+            if len(batch) > 1 and self._is_too_short(hypotheses[0], job):
+                (hypotheses,) = self._translate([job], use_vmap=self._uses_shortlist)
+            if not self._shows_text(hypotheses[0]):
+                hypotheses = self._translate_without_blanks(job)
+            n_best_lists.append(hypotheses)
+        return n_best_lists
+
+    def _is_too_short(self, hypothesis: Hypothesis, job: Job) -> bool:
+        """Tells whether a translation ended before its own least length, which a shorter job in its batch allows."""
+        least, _ = self.spec.hp.length_limits(len(job.source))
+        return not hypothesis.is_cut and len(hypothesis.ids) < least
 
     def _shows_text(self, hypothesis: Hypothesis) -> bool:
         return any(index >= len(self._target_tokens) or not self.spec.target.blank[index] for index in hypothesis.ids)
