@@ -14,7 +14,7 @@ from .fields import Fields
 from .refusal import busy, too_large
 from .settings import ServerSettings
 
-SMALL_BODY_BYTES = 64 << 10
+SMALL_BODY_BYTES = 16 << 10
 LARGEST_BODIES = 4  # The bodies that are not small may hold as much together as this many of the largest size.
 _KEY_FIELDS = ("api_key", "auth_key")
 

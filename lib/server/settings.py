@@ -25,7 +25,7 @@ class ServerSettings:
     api_key_file: str = setting("", "A file with one key on each line. Clients must then send one of them.")
     allow_host: list[str] = setting([], "Another name by which clients reach this server. Repeat it for more.")
     allow_origin: list[str] = setting([], "A site whose pages may call this server, as in https://example.org.")
-    max_request_mb: int = setting(8, "A request of more mebibytes gets the status 413.", least=1, below=33)
+    max_request_mb: int = setting(2, "A request of more mebibytes gets the status 413.", least=1, below=33)
     max_queue: int = setting(256, "While this many requests are open, others get the status 429.", least=1)
     client_timeout: float = setting(60.0, "Seconds that a client has to send a request or read an answer.", least=0.1)
 
