@@ -294,6 +294,15 @@ def test_a_short_line_in_the_batch_does_not_lower_anothers_least_length(tmp_path
     assert translator.translate([SOURCES[2], "one"])[0] == alone != TARGETS[2]
 
 
+def test_a_sentence_does_not_wait_for_a_running_batch():
+    translator = Translator(EXPORT, lanes=1, device="/cpu:0")
+    lengths = {"min_decoding_length": 200, "max_decoding_length": 200}
+    running = translator.engine._translator.translate_batch([["▁one"]] * 200, asynchronous=True, **lengths)
+    assert translator.translate(SOURCES[:1]) == TARGETS[:1]
+    assert not running[0].done()
+    running[0].result()
+
+
 def test_an_exports_shortlist_is_used_unless_it_is_turned_off(tmp_path):
     folder = shutil.copytree(EXPORT, tmp_path / "export")
     word = TARGETS[0].split()[0]

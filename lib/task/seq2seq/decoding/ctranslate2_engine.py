@@ -28,6 +28,8 @@ from .jobs import Hypothesis, Job, batches_of, in_order
 
 # CTranslate2 stops once beam_size x patience hypotheses have ended. With 1, unlikely ones cut the best one short.
 _PATIENCE = 3
+# A spare worker lets a server's short request run beside a document's batch, instead of after it.
+_CPU_WORKERS_PER_LANE = 2
 
 
 def _load_cublas() -> bool:
@@ -110,7 +112,8 @@ class CTranslate2Engine:
         cores = len(usable_cores())
         self.lanes = 1 if gpus else settings.lanes or cores
         device = {"device": "cuda", "device_index": gpus[self.ranks.local_rank % len(gpus)]} if gpus else {}
-        threads = {"inter_threads": self.lanes, "intra_threads": max(1, cores // self.lanes)}
+        workers = 1 if gpus else _CPU_WORKERS_PER_LANE * self.lanes
+        threads = {"inter_threads": workers, "intra_threads": max(1, cores // self.lanes)}
         try:
             self._translator = ctranslate2.Translator(
                 str(folder), files=files, compute_type=_compute_type(settings), **device, **threads
