@@ -2,7 +2,6 @@
 
 import argparse
 import gzip
-import os
 import shutil
 import statistics
 import sys
@@ -11,8 +10,6 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 
-import ctranslate2
-import sentencepiece
 from common import DATA, MULTI30K, NMT, WORK, corpus_flags, generated_corpus, opennmt, run
 from decoding import base_model
 
@@ -108,8 +105,8 @@ def folder_commands(size: str, folder: Path) -> None:
 
 
 def start_up(folder: Path) -> None:
-    """Times ten lines from an export, and then lone sentences once it is loaded, beside CTranslate2 alone."""
-    lines = gzip.decompress((DATA / "multi30k/raw/valid.en.gz").read_bytes()).decode().splitlines()[:300]
+    """Times ten lines from an export, beside CTranslate2 alone."""
+    lines = gzip.decompress((DATA / "multi30k/raw/valid.en.gz").read_bytes()).decode().splitlines()
     ten = HERE / "ten"
     ten.write_text("\n".join(lines[:10]) + "\n")
     # Python may be told not to keep compiled modules, which an installed package always has.
@@ -123,23 +120,6 @@ def start_up(folder: Path) -> None:
         ratios = sorted(a / b for a, b in rounds)
         spread = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
         print(f"ten lines, {name}: {ours:.3f} s; bare CT2: {theirs:.3f} s; ratio {spread}", flush=True)
-        lone_sentences(export, lines, beam)
-
-
-def lone_sentences(export: Path, lines: list[str], beam: int) -> None:
-    translator = tickmt.Translator(export, lanes=1)
-    model = ctranslate2.Translator(str(export), intra_threads=len(os.sched_getaffinity(0)))
-    pieces = sentencepiece.SentencePieceProcessor(str(export / "source.spm"))
-    times = []
-    for line, tokens in zip(lines, pieces.encode(lines, out_type=str)):
-        started = time.perf_counter()
-        translator.translate([line])
-        between = time.perf_counter()
-        model.translate_batch([tokens], beam_size=beam, patience=3)
-        times.append((1000 * (between - started), 1000 * (time.perf_counter() - between)))
-    ours, theirs = map(statistics.median, zip(*times))
-    more = statistics.median(a - b for a, b in times)
-    print(f"  a lone sentence: {ours:.2f} ms; CT2's own call: {theirs:.2f} ms; {more:.2f} ms more", flush=True)
 
 
 @dataclass

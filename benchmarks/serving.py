@@ -17,6 +17,7 @@ from collections import Counter
 from contextlib import contextmanager
 from itertools import cycle
 from pathlib import Path
+from types import SimpleNamespace
 
 import uvloop
 from common import DATA, NMT
@@ -103,18 +104,17 @@ async def throughput(port: int, lines: list[str], clients: int) -> tuple[float, 
 
 
 async def lone_times(port: int, lines: list[str], translator: tickmt.Translator) -> list[tuple[float, float, float]]:
-    """Milliseconds for each line: through the server, through `Translator`, and in the engine's own call."""
-    engine = translator._pipeline.engine
-    search = engine.search
+    """Milliseconds for each line: through the server, through `Translator`, and in CTranslate2's own call."""
+    model = translator.engine._translator
     in_engine = []
 
-    def timed_search(jobs):
+    def timed_call(*arguments, **options):
         start = time.perf_counter()
-        results = search(jobs)
+        results = model.translate_batch(*arguments, **options)
         in_engine.append(time.perf_counter() - start)
         return results
 
-    engine.search = timed_search
+    translator.engine._translator = SimpleNamespace(translate_batch=timed_call)
     times = []
     async with Client(port) as connection:
         for line in lines:

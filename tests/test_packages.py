@@ -277,6 +277,12 @@ def test_every_public_name_can_be_imported():
     assert set(tickmt.__all__) <= set(dir(tickmt)) and not hasattr(tickmt, "Translater")
 
 
+def test_the_manual_lists_every_public_call():
+    manual = (ROOT / "docs/translating.md").read_text().partition("## Python")[2].partition("\n## ")[0]
+    names = [*tickmt.__all__, *(name for name in vars(Translator) if not name.startswith("_"))]
+    assert [name for name in names if not re.search(rf"`(tickmt)?\.?{name}[`(]", manual)] == []
+
+
 def test_an_exports_search_and_quantisation_are_its_defaults(tmp_path):
     output = tmp_path / "export"
     tickmt.export(PACKAGE, output, "ctranslate2", int8=True, beam_size=1, max_len=2)

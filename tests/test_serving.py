@@ -257,7 +257,7 @@ def test_a_full_queue_slow_and_gone_clients_and_sigterm(export, translated):
         slow = [socket.create_connection(("127.0.0.1", server.port), timeout=60) for _ in range(3)]
         slow[1].sendall(b"POST /translate HTTP/1.1\r\nHo")
         slow[2].sendall(b"POST /translate HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\nq=")
-        gone = server.begin("\n".join(toy_pairs(100_000, 7)[0]))
+        gone = server.begin("\n".join(toy_pairs(50_000, 7)[0]))
         server.wait_for_open_requests(1)
         refused = server.translate("one")
         assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
