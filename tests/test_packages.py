@@ -302,8 +302,8 @@ def test_a_short_line_in_the_batch_does_not_lower_anothers_least_length(tmp_path
 
 def test_a_sentence_does_not_wait_for_a_running_batch():
     translator = Translator(EXPORT, lanes=1, device="/cpu:0")
-    lengths = {"min_decoding_length": 200, "max_decoding_length": 200}
-    running = translator.engine._translator.translate_batch([["▁one"]] * 200, asynchronous=True, **lengths)
+    lengths = {"min_decoding_length": 60, "max_decoding_length": 60}
+    running = translator.engine._translator.translate_batch([["▁one"]] * 1000, asynchronous=True, **lengths)
     assert translator.translate(SOURCES[:1]) == TARGETS[:1]
     assert not running[0].done()
     running[0].result()
