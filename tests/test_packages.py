@@ -300,6 +300,12 @@ def test_a_short_line_in_the_batch_does_not_lower_anothers_least_length(tmp_path
     assert translator.translate([SOURCES[2], "one"])[0] == alone != TARGETS[2]
 
 
+def test_a_long_line_in_the_batch_does_not_get_anothers_translation_cut():
+    translator = Translator(EXPORT, len_alpha=20)  # So strong a penalty makes the search prefer what is too long.
+    lines = ["one", "two", "five six", "seven eight", "three four one"]
+    assert translator.translate([*lines, SOURCES[2]])[:-1] == [translator.translate([line])[0] for line in lines]
+
+
 def test_a_sentence_does_not_wait_for_a_running_batch():
     translator = Translator(EXPORT, lanes=1, device="/cpu:0")
     lengths = {"min_decoding_length": 60, "max_decoding_length": 60}

@@ -141,18 +141,25 @@ class CTranslate2Engine:
 
     def _search_batch(self, batch: list[Job]) -> list[list[Hypothesis]]:
         n_best_lists = []
+        batch_max_length = max(map(self._max_length, batch))
         for job, hypotheses in zip(batch, self._translate(batch, use_vmap=self._uses_shortlist)):
-            if len(batch) > 1 and self._is_too_short(hypotheses[0], job):
+            if len(batch) > 1 and self._left_own_limits(hypotheses[0], job, batch_max_length):
                 (hypotheses,) = self._translate([job], use_vmap=self._uses_shortlist)
             if not self._shows_text(hypotheses[0]):
                 hypotheses = self._translate_without_blanks(job)
             n_best_lists.append(hypotheses)
         return n_best_lists
 
-    def _is_too_short(self, hypothesis: Hypothesis, job: Job) -> bool:
-        """Tells whether a translation ended before its own least length, which a shorter job in its batch allows."""
+    def _left_own_limits(self, hypothesis: Hypothesis, job: Job, batch_max_length: int) -> bool:
+        """Tells whether the search chose a translation that only the batch's wider length limits allowed."""
+        if hypothesis.is_cut:  # Greedy search would have come to the same tokens alone.
+            return self.spec.hp.beam_size > 1 and self._max_length(job) < batch_max_length
         least, _ = self.spec.hp.length_limits(len(job.source))
-        return not hypothesis.is_cut and len(hypothesis.ids) < least
+        return len(hypothesis.ids) < least
+
+    def _max_length(self, job: Job) -> int:
+        _, most = self.spec.hp.length_limits(len(job.source))
+        return min(most + len(job.prefix), self._max_positions)
 
     def _shows_text(self, hypothesis: Hypothesis) -> bool:
         return any(index >= len(self._target_tokens) or not self.spec.target.blank[index] for index in hypothesis.ids)
@@ -166,7 +173,7 @@ class CTranslate2Engine:
         """Translates one batch. CTranslate2 takes tokens as text, and one pair of length limits for all the jobs."""
         hp = self.spec.hp
         voc_size = len(self._target_tokens)
-        max_lengths = [min(hp.length_limits(len(job.source))[1] + len(job.prefix), self._max_positions) for job in jobs]
+        max_lengths = list(map(self._max_length, jobs))
         min_length = hp.length_limits(min(len(job.source) for job in jobs))[0]
         prefixes = [[self._target_tokens[index if index < voc_size else UNK] for index in job.prefix] for job in jobs]
         results = self._translator.translate_batch(
