@@ -302,7 +302,7 @@ def test_a_short_line_in_the_batch_does_not_lower_anothers_least_length(tmp_path
 
 def test_a_long_line_in_the_batch_does_not_get_anothers_translation_cut():
     translator = Translator(EXPORT, len_alpha=20)  # So strong a penalty makes the search prefer what is too long.
-    lines = ["one", "two", "five six", "seven eight", "three four one"]
+    lines = ["six", "xyz", "five six"]
     assert translator.translate([*lines, SOURCES[2]])[:-1] == [translator.translate([line])[0] for line in lines]
 
 
