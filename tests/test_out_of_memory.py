@@ -32,6 +32,7 @@ class Model(Transformer):
 # An epoch has four batches of up to 800 tokens.
 SGD = {
     "hp": {"res_dropout": 0.2, "attn_dropout": 0.1},
+    "problem_opts": {"softmax_words": 12},  # The parts of a batch must keep its sample of the 19 words.
     "optimizer": "sgd",
     "learning_rate": 0.2,
     "precision": "float32",

@@ -62,6 +62,19 @@ class Mischief(Ticker):
                 os.kill(os.getpid(), signal.SIGKILL)
             raise RuntimeError("the " + "cause")
 """
+LAGGARD = """
+import time
+from tickmt import Ticker
+
+class Laggard(Ticker):
+    '''Rank 1 sleeps for twice as long as the updates have taken, so that no load on the machine can hide it.'''
+
+    def after_train_batch(self, run):
+        if run.clock.step == 1:
+            self.began = time.monotonic()
+        if run.clock.step == 23 and run.ranks.rank == 1:
+            time.sleep(2 * (time.monotonic() - self.began))
+"""
 
 
 def mischief(tmp_path, act, rank):
@@ -104,7 +117,8 @@ def test_the_gpu_form_compiles_on_two_ranks_and_tells_of_a_slow_one(toy, tmp_pat
     settings = SGD | {"optimizer": "muon", "learning_rate": 0.01, "update_batches": 2, "num_batches": 24}
     toy.train(tmp_path / "one", **settings)
     settings |= {"compile": "step", "mpi_provider": "horovod", "time_every_steps": 24}
-    log = train(toy, 2, tmp_path / "two", **settings, **mischief(tmp_path, "dawdle", 1))
+    (tmp_path / "laggard.py").write_text(LAGGARD)
+    log = train(toy, 2, tmp_path / "two", **settings, tickers={f"{tmp_path}/laggard.py:Laggard": None})
     assert "XLA for the whole step" in log
     assert distance(weights(tmp_path / "two"), weights(tmp_path / "one")) < 1e-4
     shares = {tag: share for tag, share in metrics(tmp_path / "two")[-1].items() if "waiting" in tag}
@@ -113,8 +127,9 @@ def test_the_gpu_form_compiles_on_two_ranks_and_tells_of_a_slow_one(toy, tmp_pat
     assert "the slowest rank, mostly rank 1" in " ".join(log.split())
 
 
-def test_two_ranks_resume_exactly_in_bfloat16(toy, tmp_path):
+def test_two_ranks_resume_exactly_in_the_gpu_form_with_bfloat16_and_a_sampled_softmax(toy, tmp_path):
     settings = {"optimizer": "muon", "precision": "bfloat16", "num_batches": 6, "checkpoint_every_steps": 3}
+    settings |= {"compile": "step", "problem_opts": {"softmax_words": 12}}
     train(toy, 2, tmp_path, **settings)
     unbroken = weights(tmp_path)
     assert "bits" not in train(toy, 2, tmp_path, **settings, resume_from=3)

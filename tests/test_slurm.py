@@ -180,11 +180,10 @@ def test_time_limits_and_preemptions_requeue_a_job_that_ends_on_the_unbroken_wei
     for job in jobs:
         job.wait_for_step(3)
     assert "CPUs=4 Tasks=2" in cluster.output("scontrol", "show", "step", f"{plain.id}.0")
-    for job in jobs:
+    unbroken = Job(cluster, toy, tmp_path / "unbroken")
+    for job in jobs:  # One at a time, or a job could start again with the short limit while the other is awaited.
         hours, minutes, _ = map(int, job["RunTime"].split(":"))
         job.set_time_limit(60 * hours + minutes + 5)  # The warning is then due.
-    unbroken = Job(cluster, toy, tmp_path / "unbroken")
-    for job in jobs:
         job.wait_for_restart(1)
         job.set_time_limit(60)
     assert unbroken.ending() == ("COMPLETED", 0), unbroken.log
