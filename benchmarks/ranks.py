@@ -46,7 +46,7 @@ def training(ranks: int, provider: str) -> tuple[float, float]:
         return statistics.median(speeds), finished.peak_mb
 
 
-def dev_loss(ranks: int, seed: int, epochs: int) -> float:
+def dev_loss(ranks: int, seed: int, epochs: int, *more_flags: str) -> float:
     """Returns the last dev loss of a narrow `multi30k` model, with two batches in each update."""
     hp = {"hid_size": 64, "ff_size": 128, "num_layers_enc": 1, "num_layers_dec": 1}
     with tempfile.TemporaryDirectory() as folder:
@@ -54,7 +54,7 @@ def dev_loss(ranks: int, seed: int, epochs: int) -> float:
         flags += [*corpus_flags(MULTI30K / "train.en", MULTI30K / "train.de"), "--translate-dev", "false"]
         flags += ["--dev-src", MULTI30K / "valid.en", "--dev-dst", MULTI30K / "valid.de"]
         launcher = [*MPIRUN[:-1], "none", "--oversubscribe", "-np", ranks]
-        run([*launcher, *NMT, "train", *flags, "--batch-len", 1000, "--update-batches", 2])
+        run([*launcher, *NMT, "train", *flags, "--batch-len", 1000, "--update-batches", 2, *more_flags])
         return [record["Dev/loss"] for record in logged(Path(folder)) if "Dev/loss" in record][-1]
 
 
@@ -89,8 +89,9 @@ if __name__ == "__main__":
     if args.deal:
         deal(args.deal)
     elif args.dev_loss:
-        for ranks, seed in ((2, 1), (1, 1), (1, 2), (1, 3)):
-            print(f"{ranks} rank(s), seed {seed}: dev loss {dev_loss(ranks, seed, args.dev_loss):.4f}", flush=True)
+        for ranks, seed, *flags in ((1, 1), (1, 2), (1, 3), (2, 1), (2, 1, "--fp16-compression")):
+            loss = dev_loss(ranks, seed, args.dev_loss, *flags)
+            print(f"{ranks} rank(s), seed {seed}", *flags, f"- dev loss {loss:.4f}", flush=True)
     else:
         for name in ("adaptive_windowed", "packed"):
             print(run([*MPIRUN, "-np", 2, sys.executable, __file__, "--deal", name]).output.strip(), flush=True)

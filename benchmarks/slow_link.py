@@ -1,7 +1,8 @@
 """Two ranks on a core each, joined by a link on which summing the gradients in float32 takes as long as an update.
 
 It needs root and iproute2. The hosts are two network namespaces, and `tc` slows the veth pair between them.
-PyTorch's DDP gets a link that is slowed to the same ratio for its own model.
+PyTorch's DDP gets a link that is slowed to the same ratio for its own model. A contender whose name ends in -16 sends
+float16 even where it computes in float32.
 """
 
 import argparse
@@ -16,8 +17,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import yaml
 from common import ROOT, corpus_flags, generated_corpus, logged, run
 
+OURS = ["horovod", "horovod-16", "mpi4py", "mpi4py-16", "before"]
+THEIRS = ["ddp", "ddp-16"]
 WARM_UP = 2
 ADDRESSES = ("10.77.0.1", "10.77.0.2")
 CORES = sorted(os.sched_getaffinity(0))
@@ -78,22 +82,29 @@ def two_hosts() -> Iterator[Hosts]:
             run(["ip", "netns", "delete", name])
 
 
-def ours(hosts: Hosts, args: argparse.Namespace, ranks: int, code: Path, provider: str = "auto") -> dict:
-    """Trains with the tickmt in the checkout `code`, and returns the medians over the timed updates."""
-    hp = {"hid_size": args.width, "ff_size": args.width * 11 // 4, "num_heads": args.width // 64}
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name) / "run"
-        flags = ["--config", "base", "--hp", hp, "--batch-len", args.batch_len, "--mpi-provider", provider]
+def hyperparameters(width: int) -> dict:
+    """Returns the hyperparameters of `base`, at that width."""
+    base = yaml.safe_load((ROOT / "configs/base.yaml").read_text())["hp"]
+    return base | {"hid_size": width, "ff_size": width * 11 // 4, "num_heads": width // 64}
+
+
+def ours(hosts: Hosts, args: argparse.Namespace, ranks: int, name: str) -> dict:
+    """Trains with the provider `name`, or with the other checkout, and returns the medians over the timed updates."""
+    provider, _, bits = name.partition("-")
+    code = args.before.resolve() if provider == "before" else ROOT
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary) / "run"
+        flags = ["--config", "base", "--hp", hyperparameters(args.width), "--batch-len", args.batch_len]
         flags += ["--folder", folder, *corpus_flags(*generated_corpus(20_000, SENTENCE, SENTENCE), WORDS)]
         flags += ["--num-batches", WARM_UP + args.updates, "--time-every-steps", 1, "--dev-split", 0]
-        flags += [
-            "--tickers",
-            {str(ROOT / "benchmarks/optimizer_clock.py"): {}} | json.loads(os.environ.get("TL", "{}")),
-        ]
-        (Path(name) / "tickmt").symlink_to(code / "lib")
-        finished = run(
-            [*hosts.mpirun(ranks), "-x", f"PYTHONPATH={name}", sys.executable, code / "nmt.py", "train", *flags]
-        )
+        flags += ["--tickers", {str(ROOT / "benchmarks/optimizer_clock.py"): {}}]
+        if provider != "before":
+            flags += ["--mpi-provider", provider]
+        if bits:
+            flags += ["--fp16-compression"]
+        (Path(temporary) / "tickmt").symlink_to(code / "lib")
+        launcher = [*hosts.mpirun(ranks), "-x", f"PYTHONPATH={temporary}"]
+        finished = run([*launcher, sys.executable, code / "nmt.py", "train", *flags])
         records = [record for record in logged(folder)[WARM_UP:] if "Time/tokens_per_second" in record]
         with np.load(folder / "checkpoint/model-final.npz") as weights:
             size = sum(array.size for array in weights.values() if array.dtype == np.float32)
@@ -103,31 +114,30 @@ def ours(hosts: Hosts, args: argparse.Namespace, ranks: int, code: Path, provide
     return result | {"seconds": tokens / result["tokens_per_second"], "weights": size, "notes": notes}
 
 
-def theirs(hosts: Hosts, args: argparse.Namespace, ranks: int, hook: str = "none") -> dict:
+def theirs(hosts: Hosts, args: argparse.Namespace, ranks: int, name: str) -> dict:
     """Trains PyTorch's model, and returns the median over the timed updates."""
-    flags = ["--width", args.width, "--batch-len", args.batch_len, "--updates", args.updates, "--torch-rank", hook]
+    flags = ["--width", args.width, "--batch-len", args.batch_len, "--updates", args.updates, "--torch-rank", name]
     environment = ["env", f"MASTER_ADDR={ADDRESSES[0]}", "MASTER_PORT=29500", "GLOO_SOCKET_IFNAME=wire"]
     output = run([*hosts.mpirun(ranks), *environment, sys.executable, __file__, *flags]).output
     return json.loads(next(line for line in output.splitlines() if line.startswith("{")))
 
 
 def torch_rank(args: argparse.Namespace) -> None:
-    """Runs under mpirun as one rank of DDP over gloo, with AdamW and bfloat16. Rank 0 prints the result."""
+    """Runs under mpirun as one rank of DDP over gloo, with AdamW and in float32. Rank 0 prints the result."""
     import torch
-    from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
+    from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
     from torch_baseline import Transformer
 
     rank, ranks = (int(os.environ[f"OMPI_COMM_WORLD_{name}"]) for name in ("RANK", "SIZE"))
-    hp = {"hid_size": args.width, "ff_size": 4 * args.width, "num_heads": args.width // 64, "num_layers": 6}
-    model = Transformer(hp | {"res_dropout": 0.1, "label_smoothing": 0.1}, WORDS, SENTENCE)
+    model = Transformer(hyperparameters(args.width), WORDS, SENTENCE)
     if ranks > 1:
         torch.distributed.init_process_group("gloo", rank=rank, world_size=ranks)
         # DDP's buckets have 25 MB, which suits a width of 512. A narrower model gets as many, but smaller ones.
         model = torch.nn.parallel.DistributedDataParallel(
             model, bucket_cap_mb=25 * (args.width / 512) ** 2, broadcast_buffers=False, gradient_as_bucket_view=True
         )
-        if args.torch_rank == "bfloat16":
-            model.register_comm_hook(None, bf16_compress_hook)
+        if args.torch_rank == "ddp-16":
+            model.register_comm_hook(None, fp16_compress_hook)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
     cells = torch.arange(args.batch_len).reshape(-1, 4 * SENTENCE)
     seconds = []
@@ -136,9 +146,7 @@ def torch_rank(args: argparse.Namespace) -> None:
             torch.stack([torch.randint(WORDS, cells.shape), cells % SENTENCE, cells // SENTENCE + 1]) for _ in "st"
         ]
         began = time.monotonic()
-        with torch.autocast("cpu", torch.bfloat16):
-            loss = model(*sides)
-        loss.backward()
+        model(*sides).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
@@ -161,40 +169,40 @@ def report(name: str, result: dict, alone: dict) -> None:
     print("; ".join([*items, *result.get("notes", [])]), flush=True)
 
 
-def compare_links(hosts: Hosts, args: argparse.Namespace, measure, contenders: dict[str, tuple], *one_rank) -> None:
-    """Measures one rank, and then the `contenders` on each link. Both are given as further arguments of `measure`."""
-    alone = measure(hosts, args, 1, *one_rank)
+def compare_links(hosts: Hosts, args: argparse.Namespace, measure, slow: list[str], fast: list[str]) -> None:
+    """Has `measure` time one rank, and then two ranks of each contender on the `slow` link and on the `fast` one."""
+    if not slow + fast:
+        return
+    alone = measure(hosts, args, 1, "dummy")
     report(f"one rank, {alone['weights']:,} weights", alone, alone)
     # In a sum between two ranks, each sends as many bytes as its gradients have.
     rate = 4 * alone["weights"] / alone["seconds"]
-    if "slow" in args.links:
-        with hosts.slowed(rate):
-            for name, arguments in contenders.items():
-                report(f"{name}, {8 * rate / 1e6:.0f} Mbit/s", measure(hosts, args, 2, *arguments), alone)
-    if "fast" in args.links:
-        for name, arguments in contenders.items():
-            report(f"{name}, unslowed", measure(hosts, args, 2, *arguments), alone)
+    with hosts.slowed(rate):
+        for name in slow:
+            report(f"{name}, {8 * rate / 1e6:.0f} Mbit/s", measure(hosts, args, 2, name), alone)
+    for name in fast:
+        report(f"{name}, unslowed", measure(hosts, args, 2, name), alone)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--providers", nargs="*", default=["horovod", "mpi4py"])
-    parser.add_argument("--ddp", nargs="*", default=["float32", "bfloat16"], help="what DDP sends")
-    parser.add_argument("--before", type=Path, help="the checkout of another version, to measure as well")
-    parser.add_argument("--links", nargs="+", default=["slow", "fast"], choices=["slow", "fast"])
-    parser.add_argument("--width", type=int, default=256, help="base has 512")
-    parser.add_argument("--batch-len", type=int, default=4096, help="base has 8,192")
+    usual = [name for name in OURS + THEIRS if name != "before"]
+    contenders = {"nargs": "*", "choices": OURS + THEIRS, "default": usual}
+    parser.add_argument("--slow", **contenders, help="what to run on the slowed link")
+    parser.add_argument("--fast", **contenders, help="what to run on the unslowed link")
+    parser.add_argument("--before", type=Path, help="the checkout of another version, for the contender of that name")
+    parser.add_argument("--width", type=int, default=192, help="base has 512")
+    parser.add_argument("--batch-len", type=int, default=3072, help="base has 8,192")
     parser.add_argument("--updates", type=int, default=7, help="how many to time in each run")
     parser.add_argument("--torch-rank", help=argparse.SUPPRESS)
     args = parser.parse_args()
+    if "before" in args.slow + args.fast and not args.before:
+        parser.error("the contender before needs --before")
     if args.torch_rank:
         torch_rank(args)
         sys.exit()
     with two_hosts() as hosts:
-        contenders = {provider: (ROOT, provider) for provider in args.providers}
-        if args.before:
-            contenders["before"] = (args.before.resolve(),)
-        if contenders:
-            compare_links(hosts, args, ours, contenders, ROOT)
-        if args.ddp:
-            compare_links(hosts, args, theirs, {f"DDP in {hook}": (hook,) for hook in args.ddp})
+        for measure, names in ((ours, OURS), (theirs, THEIRS)):
+            slow = [name for name in args.slow if name in names]
+            fast = [name for name in args.fast if name in names]
+            compare_links(hosts, args, measure, slow, fast)
