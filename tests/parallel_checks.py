@@ -1,6 +1,7 @@
 """Runs under mpirun for `test_ranks.py`, and checks the step of several ranks against that of one, in one launch."""
 
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -47,11 +48,11 @@ class Chain(Problem):
         return {"loss": self.factor * tf.reduce_sum((x - 1) ** 2), "tokens": tf.cast(tf.size(ids), tf.float32)}
 
 
-def steps(kind, precision):
+def steps(kind, precision, compresses=False):
     """Returns the step of these ranks, and that of one process with weights of its own."""
     options = Settings(optimizer=kind, optimizer_opts={"clip_global_norm": 0.5 * (kind == "muon")}).optimizer_options
     hardware = Hardware("", precision, "off", lanes=2)
-    for step_class, own_reducer in ((ParallelStep, reducer), (Step, Reducer())):
+    for step_class, own_reducer in ((partial(ParallelStep, compresses=compresses), reducer), (Step, Reducer())):
         problem = Chain()
         yield step_class(problem, Optimizer(kind, options, problem.weights), hardware, own_reducer, averages=True)
 
@@ -70,16 +71,16 @@ JOINT = [each for own in BATCHES for each in own]
 OWN = BATCHES[ranks.rank]
 
 
-def check_muon_is_that_of_one_rank_however_much_is_shared():
-    together, alone = steps("muon", "float32")
+def check_muon_is_that_of_one_rank_however_much_is_shared(compresses, tolerance):
+    together, alone = steps("muon", "float32", compresses)
     first = values_of(together.weights | together.state)
     expected = [float(alone(JOINT, 0.1, 0.5)["loss"]) for _ in range(3)]
     states = []
     for shared_rounds in (None, 0, 1, len(together.muon.rounds)):
         assign(together.weights | together.state, first)
         together.muon.shared_rounds = shared_rounds
-        assert [float(together(OWN, 0.1, 0.5)["loss"]) for _ in range(3)] == pytest.approx(expected, rel=1e-4)
-        np.testing.assert_allclose(state(together), state(alone), atol=1e-4)
+        assert [float(together(OWN, 0.1, 0.5)["loss"]) for _ in range(3)] == pytest.approx(expected, rel=tolerance)
+        np.testing.assert_allclose(state(together), state(alone), atol=tolerance)
         states += ranks.allgather(state(together).tobytes())
     assert len(set(states)) == 1
 
@@ -99,6 +100,7 @@ def check_16_bits_serve_gradients_of_any_size_and_memory_may_run_out():
         assert 1e-5 < error < 2e-3 if factor == 1 else error < 1e-5, (factor, error)
 
 
-check_muon_is_that_of_one_rank_however_much_is_shared()
+check_muon_is_that_of_one_rank_however_much_is_shared(compresses=False, tolerance=1e-4)
+check_muon_is_that_of_one_rank_however_much_is_shared(compresses=True, tolerance=1e-2)
 check_16_bits_serve_gradients_of_any_size_and_memory_may_run_out()
 print("checked")

@@ -14,6 +14,19 @@ from ..process import default_environment, forked_error, usable_cores
 
 _POLL_SECONDS = 0.001
 
+# Open MPI sends a message up to this size over TCP without asking first. The answer would queue behind the other rank's
+# own data, so that the two directions of a link would take turns. This is as much as Linux queues for a socket.
+TCP_EAGER_BYTES = 4 << 20
+_OPEN_MPI_SETTINGS = {
+    # Horovod's own thread waits inside MPI, and would otherwise take a third of a rank's core.
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "OMPI_MCA_btl_tcp_eager_limit": str(TCP_EAGER_BYTES),
+    "OMPI_MCA_btl_tcp_rndv_eager_limit": str(TCP_EAGER_BYTES),
+    "OMPI_MCA_btl_tcp_max_send_size": str(TCP_EAGER_BYTES),
+    # These are the usual flags without `put`. A longer message then goes in parts, and an answer fits between those.
+    "OMPI_MCA_btl_tcp_flags": "send,inplace,need-ack,need-csum,hetero-rdma",
+}
+
 # Each launcher tells a process its rank, and the number of ranks, in two variables.
 _OPEN_MPI = ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
 _MPICH = ("PMI_RANK", "PMI_SIZE")  # `srun --mpi=pmi2` sets these too.
@@ -130,8 +143,7 @@ class MpiRanks(Ranks):
     def __init__(self, expected: Launch) -> None:
         super().__init__()
         try:
-            # Horovod's own thread waits inside MPI, and would otherwise take a third of a rank's core.
-            with default_environment(OMPI_MCA_mpi_yield_when_idle="1"):
+            with default_environment(**_OPEN_MPI_SETTINGS):
                 from mpi4py import MPI
         except ImportError:
             raise missing_extra(f"{expected.size} ranks were started, but mpi4py", "mpi") from None

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from .ranks import TCP_EAGER_BYTES
+
 _POLL_SECONDS = 0.002
-# Over TCP, Open MPI sends up to 64 KiB without asking first. The answer could queue behind the other rank's own data.
-_MAX_MESSAGE_BYTES = 63 << 10
+_MAX_MESSAGE_BYTES = TCP_EAGER_BYTES - 1024  # This leaves room for MPI's header.
 
 
 class Ring:

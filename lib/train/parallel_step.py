@@ -28,7 +28,7 @@ Terms = list[list[tf.Tensor]]  # Each term has a tensor for each of a bucket's w
 class ParallelStep(Step):
     """Each call makes one update from all ranks' batches. All ranks build it and call it together.
 
-    Gradients travel in 16 bits if that is the precision on all ranks, or with `compresses`.
+    Gradients and Muon's results travel in 16 bits if that is the precision on all ranks, or with `compresses`.
     """
 
     def __init__(
@@ -47,6 +47,8 @@ class ParallelStep(Step):
         self._sent_dtype = tf.float16 if compresses or "float32" not in precisions else tf.float32
         if precisions != {"bfloat16"}:
             self._muon_dtype = tf.float32
+        # No element of an orthogonal matrix is much above 1, so float16 holds those without scaling.
+        self._orthogonal_dtype = self._sent_dtype if self._muon_dtype == tf.float32 else self._muon_dtype
         self._has_sent_again = False
 
         gradients, counters = self._compiled_gradients.graph.structured_outputs
@@ -60,7 +62,7 @@ class ParallelStep(Step):
         self._pieces = Pieces(self._compiled_gradients, results, self._compile, recomputes=hardware.compile == "step")
 
         self._velocities = optimizer.muon_velocities
-        self.muon = SharedMuon(self._velocities, self._muon_dtype, reducer)
+        self.muon = SharedMuon(self._velocities, self._orthogonal_dtype, reducer)
         self._compiled_pack_counters = self._compile(self._pack_counters)
         self._compiled_scaling = self._compile(self._scaling)
         self._compiled_orthogonalise = self._compile(self._orthogonalise)
@@ -165,7 +167,8 @@ class ParallelStep(Step):
     def _orthogonalise(self, gradients: list[tf.Tensor], velocities: list[tf.Tensor], factor: tf.Tensor) -> tf.Tensor:
         clipped = [self._clip(gradient * factor) for gradient in gradients]
         lanes = self.hardware.lanes
-        return self.optimizer.orthogonal_directions(clipped, velocities, self._as_kernel, self._muon_dtype, lanes)
+        stack = self.optimizer.orthogonal_directions(clipped, velocities, self._as_kernel, self._muon_dtype, lanes)
+        return tf.cast(stack, self._orthogonal_dtype)
 
     def _muon_update(
         self, sums: Sums, scaling: Scaling, rate: tf.Tensor, average_rate: tf.Tensor, stacks: list[tf.Tensor]
