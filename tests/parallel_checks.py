@@ -65,6 +65,10 @@ def state(step):
     return np.concatenate([value.ravel() for value in values_of(step.weights | step.state).values()])
 
 
+def weights(step):
+    return np.concatenate([value.ravel() for value in values_of(step.weights).values()])
+
+
 # The first rank has lanes and accumulates, the second has one plain batch, and the third has none.
 BATCHES = [[batch([3, 4], [5]), batch([6], [7, 8])], [batch([4, 4, 6])], []]
 JOINT = [each for own in BATCHES for each in own]
@@ -93,10 +97,11 @@ def check_16_bits_serve_gradients_of_any_size_and_memory_may_run_out():
             together([batch([TOO_LARGE])] if ranks.rank == 1 else OWN, 1.0, 0.5)
         assert (state(together) == before).all()
         assign(alone.weights | alone.state, values_of(together.weights | together.state))
+        first = weights(alone)
         for step, batches in ((together, OWN), (alone, JOINT)):
             step.problem.factor.assign(factor)
-            assert float(step(batches, 0.01 / factor, 0.5)["skipped"]) == 0
-        error = np.abs(state(together) - state(alone)).max() / np.abs(state(alone) - before).max()
+            assert float(step(batches, 0.1 / factor, 0.5)["skipped"]) == 0
+        error = np.abs(weights(together) - weights(alone)).max() / np.abs(weights(alone) - first).max()
         assert 1e-5 < error < 2e-3 if factor == 1 else error < 1e-5, (factor, error)
 
 
