@@ -19,10 +19,12 @@ class OptimizerClock(Ticker):
         def noting(*arguments: object) -> object:
             sums = summing(*arguments)
             self.summed = time.monotonic()
+            self.cpu_seconds = time.process_time()
             return sums
 
         setattr(owner, name, noting)
 
     def after_train_batch(self, run: Run) -> None:
-        """Logs the time."""
+        """Logs the time by the clock, and the processor's time, which other load on the machine disturbs less."""
+        run.log({"Time/optimizer_cpu_seconds": max(run.ranks.allgather(time.process_time() - self.cpu_seconds))})
         run.log({"Time/optimizer_seconds": max(run.ranks.allgather(time.monotonic() - self.summed))})

@@ -8,6 +8,7 @@ float16 even where it computes in float32.
 import argparse
 import json
 import os
+import signal
 import statistics
 import sys
 import tempfile
@@ -163,6 +164,7 @@ def report(name: str, result: dict, alone: dict) -> None:
     items = [f"{name}: {speed:,.0f} tokens/s", f"{result['seconds']:.2f} s an update"]
     if "optimizer_seconds" in result:
         items.append(f"{result['optimizer_seconds']:.2f} s in the optimizer")
+        items.append(f"{result['optimizer_cpu_seconds']:.2f} s of the processor's there")
     if result is not alone:
         items.append(f"{speed / (2 * alone['tokens_per_second']):.1%} of twice one rank")
         items += [f"{tag} {share:.1%}" for tag, share in result.items() if tag.startswith("waiting")]
@@ -201,6 +203,7 @@ if __name__ == "__main__":
     if args.torch_rank:
         torch_rank(args)
         sys.exit()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # The namespaces are then still removed.
     with two_hosts() as hosts:
         for measure, names in ((ours, OURS), (theirs, THEIRS)):
             slow = [name for name in args.slow if name in names]
