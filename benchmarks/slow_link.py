@@ -107,10 +107,11 @@ def ours(hosts: Hosts, args: argparse.Namespace, ranks: int, name: str) -> dict:
         launcher = [*hosts.mpirun(ranks), "-x", f"PYTHONPATH={temporary}"]
         finished = run([*launcher, sys.executable, code / "nmt.py", "train", *flags])
         records = [record for record in logged(folder)[WARM_UP:] if "Time/tokens_per_second" in record]
+        totals = [record["Train/tokens"] for record in logged(folder)[WARM_UP - 1 :] if "Train/tokens" in record]
         with np.load(folder / "checkpoint/model-final.npz") as weights:
             size = sum(array.size for array in weights.values() if array.dtype == np.float32)
     result = {tag[5:]: statistics.median(x[tag] for x in records) for tag in records[0] if tag.startswith("Time/")}
-    tokens = statistics.median(np.diff([record["Train/tokens"] for record in records]))
+    tokens = statistics.median(np.diff(totals))
     notes = [line.split(maxsplit=1)[1] for line in finished.output.splitlines() if "Muon" in line or "16 bits" in line]
     return result | {"seconds": tokens / result["tokens_per_second"], "weights": size, "notes": notes}
 
