@@ -98,7 +98,7 @@ def ours(hosts: Hosts, args: argparse.Namespace, ranks: int, name: str) -> dict:
         flags = ["--config", "base", "--hp", hyperparameters(args.width), "--batch-len", args.batch_len]
         flags += ["--folder", folder, *corpus_flags(*generated_corpus(20_000, SENTENCE, SENTENCE), WORDS)]
         flags += ["--num-batches", WARM_UP + args.updates, "--time-every-steps", 1, "--dev-split", 0]
-        flags += ["--tickers", {str(ROOT / "benchmarks/optimizer_clock.py"): {}}]
+        flags += ["--tickers", {f"{ROOT}/benchmarks/optimizer_clock.py:OptimizerClock": {}}]
         if provider != "before":
             flags += ["--mpi-provider", provider]
         if bits:
