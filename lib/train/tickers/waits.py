@@ -52,6 +52,8 @@ class WaitTicker(Ticker):
     def on_started(self, run: Run) -> None:
         """Starts the first interval."""
         self._updates = 0
+        self._began = self._ended = 0.0  # These two and the next two describe the previous update.
+        self._data_seconds = self._transfer_seconds = 0.0
         self._advised: set[str] = set()
         self._start_interval(run)
 
