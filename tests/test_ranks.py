@@ -115,6 +115,8 @@ def test_lanes_accumulation_muon_16_bits_and_lack_of_memory_on_three_ranks(provi
 @needs_horovod
 def test_the_gpu_form_compiles_on_two_ranks_and_tells_of_a_slow_one(toy, tmp_path):
     settings = SGD | {"optimizer": "muon", "learning_rate": 0.01, "update_batches": 2, "num_batches": 24}
+    # The keys' biases have only rounding errors for a gradient, which Adam would magnify.
+    settings["hp"] = SGD["hp"] | {"dense_bias": False}
     toy.train(tmp_path / "one", **settings)
     settings |= {"compile": "step", "mpi_provider": "horovod", "time_every_steps": 24}
     (tmp_path / "laggard.py").write_text(LAGGARD)
