@@ -66,6 +66,16 @@ def test_millions_of_pairs_on_gpus_get_transformer_base_and_a_laptop_gets_less()
     assert laptop.hp["hid_size"] < 256 and laptop.hp["res_dropout"] == 0
 
 
+def test_only_a_run_that_is_short_of_time_samples_its_softmax():
+    def words(seconds, **flags):
+        situation = Situation(3e6, work=seconds * usual_speed(2, 0, "bfloat16"))
+        return chosen(situation, budget=f"{seconds}s", **flags).problem_options.softmax_words
+
+    assert 1000 < words(600) < 4000
+    assert words(86400) == words(600, problem_opts={"softmax_words": 0}) == 0
+    assert chosen(Situation(3e6)).problem_options.softmax_words == 0
+
+
 def test_a_flag_overrides_one_choice_and_the_others_suit_it():
     plain = chosen(Situation(dev_pairs=100))
     own = chosen(Situation(dev_pairs=100), hp={"hid_size": 640, "len_alpha": 0.6}, epochs=50, clean=False)
