@@ -80,11 +80,12 @@ class Pieces:
         """Returns a concrete function from `inputs` to `outputs`, which is made of copies of the `operations`."""
 
         def piece(*arguments: tf.Tensor) -> list[tf.Tensor]:
+            graph = tf.no_op().graph  # This is the graph that is being traced.
             values = self._captures | {x.name: _unwrap(x, argument) for x, argument in zip(inputs, arguments)}
             copies: dict[tf.Operation, tf.Operation] = {}
             for operation in operations:
                 after = [copies[other] for other in operation.control_inputs if other in copies]
-                copies[operation] = _copy(operation, [values[x.name] for x in operation.inputs], after)
+                copies[operation] = _copy(operation, graph, [values[x.name] for x in operation.inputs], after)
                 values.update(zip((x.name for x in operation.outputs), copies[operation].outputs))
             return [_wrap(x, values[x.name]) for x in outputs]
 
@@ -157,12 +158,12 @@ def _followers(operation: tf.Operation) -> Iterator[tf.Operation]:
                 yield reader
 
 
-def _copy(operation: tf.Operation, inputs: list[tf.Tensor], after: list[tf.Operation]) -> tf.Operation:
-    """Adds a copy of `operation` to the graph that is being traced. It reads `inputs`, and runs `after` those."""
+def _copy(operation: tf.Operation, graph: tf.Graph, inputs: list[tf.Tensor], after: list[tf.Operation]) -> tf.Operation:
+    """Adds a copy of `operation` to `graph`. It reads `inputs`, and runs `after` those."""
     attributes = {name: value for name, value in operation.node_def.attr.items() if name != _COLOCATION}
     dtypes = [tensor.dtype for tensor in operation.outputs]
     with tf.device(operation.device), tf.control_dependencies(after):
-        copy = tf.compat.v1.get_default_graph().create_op(operation.type, inputs, dtypes, attrs=attributes)
+        copy = graph.create_op(operation.type, inputs, dtypes, attrs=attributes)
     for original, tensor in zip(operation.outputs, copy.outputs):
         tensor.set_shape(original.shape)
     return copy
