@@ -46,7 +46,7 @@ def test_the_sampled_loss_equals_its_formula(fuse, has_bias):
 
     @tf.function
     def both():
-        layer = OutputLayer(table, bias if has_bias else None, WORDS).over(sample)
+        layer = OutputLayer(table, bias if has_bias else None, WORDS).with_sample(sample)
         ours = layer.loss(x * 1, tf.constant(labels), tf.ones(300), 0.1, Mode(parameters, "float32", fuse=fuse))
         logits = tf.matmul(x, table, transpose_b=True) + (bias if has_bias else 0)
         log_probs = logits - tf.math.log(tf.reduce_sum(multiples * tf.exp(logits), 1, keepdims=True))

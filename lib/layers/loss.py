@@ -61,8 +61,11 @@ class OutputLayer:
     ban_bos: bool = False
     sample: WordSample | tuple[()] = ()
 
-    def over(self, sample: WordSample | tuple[()]) -> OutputLayer:
-        """Returns the layer whose losses estimate Z from a `sample` that holds all labels. The rest stays exact."""
+    def with_sample(self, sample: WordSample | tuple[()]) -> OutputLayer:
+        """Returns the layer whose losses estimate the softmax's sum from a `sample` of words that holds all labels.
+
+        An empty sample gives the exact softmax. Label smoothing covers the whole vocabulary either way.
+        """
         return replace(self, sample=sample)
 
     def logits(self, x: tf.Tensor, mode: Mode) -> tf.Tensor:

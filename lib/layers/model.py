@@ -59,7 +59,7 @@ class Model(ABC):
         labels, weights = labels_of(sides[-1])
         inputs = noisy or sides
         x = self.project(self.states(inputs, mode), mode)
-        output = self.output.over(sides[-1].sample)
+        output = self.output.with_sample(sides[-1].sample)
         if not hp.r_drop:
             return output.loss(x, labels, weights, hp.label_smoothing, mode)
         second_inputs = [_with_other_dropout(side) for side in inputs]

@@ -95,10 +95,8 @@ def _try_out(planner: Planner, launch: Launch, machine: Hardware) -> _Trial:
 def _speed(launch: Launch, pace: Pace) -> float:
     """Returns the work that all ranks together do in a second."""
     spec = launch.models.first.spec
-    words = len(spec.text_fields[-1].voc)
-    cost = rules.cost_per_token(
-        schema.dump(spec.hp), min(words, launch.settings.problem_options.softmax_words or words)
-    )
+    words = rules.softmax_size(len(spec.text_fields[-1].voc), launch.settings.problem_options.softmax_words)
+    cost = rules.cost_per_token(schema.dump(spec.hp), words)
     return cost * pace.tokens / pace.seconds
 
 

@@ -90,6 +90,11 @@ def usual_speed(cores: int, gpus: int, precision: str) -> float:
     return (9e10 if precision == "float32" else 2.7e11) * cores**0.9
 
 
+def softmax_size(vocabulary: int, softmax_words: int) -> int:
+    """Returns how many words get a logit in training: those of a sampled softmax, or else the whole vocabulary."""
+    return min(vocabulary, softmax_words or vocabulary)
+
+
 def cost_per_token(hp: Mapping[str, Any], vocabulary: int) -> float:
     """Returns the work of training on a target token and a source token, as operations in large matrix products.
 
@@ -104,7 +109,7 @@ def choose_for_new_model(situation: Situation, given: Mapping[str, Any]) -> dict
     """Returns the settings of `default` that vary. They suit what the user has `given`, which overrides them."""
     given_hp = given.get("hp", {})
     softmax_words = given.get("problem_opts", {}).get("softmax_words", _softmax_words(situation, given))
-    situation = replace(situation, vocabulary=min(situation.vocabulary, softmax_words or situation.vocabulary))
+    situation = replace(situation, vocabulary=softmax_size(situation.vocabulary, softmax_words))
     hp = _architecture(_choose_size(situation, given), given_hp) | {"share_emb": situation.is_joint}
     tokens = _tokens_seen(situation, given, override_hp(hp, given_hp))
     is_plain_transformer = given.get("model", Settings.model) == "transformer" and not given.get("models")

@@ -69,7 +69,7 @@ class PointerGenerator(Transformer):
         pointer = self._pointer(embeddings, output, source_ids, sides[-1].cells, mode)
         copied = tf.reduce_sum(tf.where(pointer.ids == labels[:, None], pointer.probs, 0.0), 1)
         bonus = tf.math.log(copied + _TRAINING_FLOOR) - pointer.gate_logit[:, 0]
-        output_layer = self.output.over(sides[-1].sample)
+        output_layer = self.output.with_sample(sides[-1].sample)
         loss = output_layer.loss(self.project(output.x, mode), labels, weights, self.hp.label_smoothing, mode, bonus)
         gate_losses = tf.nn.softplus(-pointer.gate_logit[:, 0])  # This is -log g.
         return loss + tf.reduce_sum(weights * gate_losses)
