@@ -35,6 +35,11 @@ class EvalSet:
     main_score: str = "loss"  # The one to go by.
     caveats: Mapping[str, str] = field(default_factory=dict)  # Why not to go by some of the others.
 
+    def scored_columns(self) -> list[list[str]]:
+        """Returns [columns, lines] with only the lines that count, for a set that has `scored_lines`."""
+        assert self.scored_lines is not None
+        return [[column[index] for index in self.scored_lines] for column in self.lines]
+
 
 def encode_for_scoring(
     lines: Sequence[Sequence[str]], text_fields: Sequence[TextField], names: Sequence[str], first: int = 1

@@ -75,8 +75,7 @@ def drop_harmful_shortlist(export: Path, dev_set: EvalSet) -> None:
 
 def _measure(translator: Translator, dev_set: EvalSet, target: Voc) -> dict[str, Any]:
     """Returns BLEU, chrF and the speed of translating, from text to text."""
-    assert dev_set.scored_lines is not None
-    sources, references = ([lines[index] for index in dev_set.scored_lines] for lines in dev_set.lines)
+    sources, references = dev_set.scored_columns()
     translator.translate(sources[:_WARM_UP_LINES])
     started = time.perf_counter()
     outputs = translator.translate(sources)

@@ -65,8 +65,7 @@ class LengthPenaltyTicker(Ticker):
 
     def _try_out(self, run: Run, len_alpha: float) -> Trial:
         engine = self._engine_with(len_alpha)
-        assert self.dev_set.scored_lines is not None
-        sources, references = ([lines[index] for index in self.dev_set.scored_lines] for lines in self.dev_set.lines)
+        sources, references = self.dev_set.scored_columns()
         outputs: Sequence[str] = []
         if run.ranks.is_master or engine.ranks is run.ranks:
             outputs = TranslationPipeline(engine, engine.spec, tag=self.dev_set.tag, name="").translate(sources)
