@@ -15,6 +15,7 @@ from tickmt.layers import kernels
 from tickmt.settings.span import Clock, Span
 from tickmt.settings.training import Settings
 from tickmt.train.optimizers import Optimizer
+from tickmt.train.orthogonalising import orthogonalise
 from tickmt.train.problem import Problem
 from tickmt.train.schedule import Schedule
 from tickmt.train.step import Step
@@ -67,6 +68,23 @@ def test_muon_follows_the_singular_vectors_of_the_nesterov_momentum(turn):
             values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
         expected = expected * (1 - 0.1 * 0.01) - 0.1 * 0.2 * 6**0.5 * (u * values) @ vt
     np.testing.assert_allclose(optimise("muon", map(turn, GRADIENTS), start=turn(START)), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [tf.float32, tf.bfloat16])
+@pytest.mark.parametrize("shape", [(32, 32), (32, 96), (96, 32)])
+def test_quick_muon_is_as_orthogonal_as_the_plain_one_and_never_blows_up(shape, dtype):
+    def quick_and_plain(matrix):
+        unit = tf.constant(matrix / max(np.linalg.norm(matrix), 1e-20), tf.float32)
+        return [tf.cast(orthogonalise([unit], dtype, 1, quick)[0], tf.float32).numpy() for quick in (True, False)]
+
+    chance = np.random.default_rng(0)
+    u, _, vt = np.linalg.svd(chance.standard_normal(shape), full_matrices=False)
+    quick, plain = quick_and_plain((u / np.arange(1, 33)) @ vt)
+    assert np.abs(np.linalg.svd(quick, compute_uv=False) - 1).mean() < 0.1
+    assert np.linalg.norm(quick - u @ vt) < 1.5 * np.linalg.norm(plain - u @ vt)
+    # For these the preconditioner's bound on the singular values is reached.
+    for extreme in (np.ones(shape), np.eye(*shape), np.outer(u[:, 0], vt[0]), np.zeros(shape)):
+        assert np.linalg.norm(quick_and_plain(extreme)[0], 2) < 1.3
 
 
 class Linear(Problem):

@@ -136,6 +136,9 @@ class SaveSettings:
     best_direction: Literal["auto", "min", "max"] = setting("auto", "Which end of best-metric is better.")
     no_skip: bool = setting(False, "Admit a new corpus on resume. The data starts afresh, once for each corpus.")
     resume_from: int | None = setting(None, "Go on from this step's checkpoint, and set the later ones aside.", least=1)
+    first_weights: Literal["random", "corpus"] = setting(
+        "random", "How a new model starts. With corpus, its embeddings are counted from the training text."
+    )
     init_from: str = setting("", "Fine-tune: take settings, vocabularies and weights from this run or package.")
     pre_init_model_checkpoint: str = setting("", "Weights to start from, when the folder is new.")
     pre_init_state_checkpoint: str = setting("", "Optimizer state and step to start from, likewise.")
@@ -211,6 +214,7 @@ class OptimizerOptions(IdleOptimizerOptions):
     epsilon: float = setting(1e-8, "Added to the root (lazy_adam: 1e-9; rms_prop: 1e-10, under the root).")
     weight_decay: float = setting(0.0, "Decoupled decay of matrices, times the rate (adamw, muon: 0.01).")
     momentum: float = setting(0.0, "sgd, rms_prop, muon (0.95).", below=1)
+    quick: bool = setting(False, "muon: orthogonalise in three preconditioned steps, not five plain ones.")
     decay: float = setting(0.9, "rms_prop: decay of the mean square.", below=1)
     sync_every_steps: int = setting(0, "Batches that each rank adds up for an update, if not 1.")
     clip_norm: float | None = setting(None, "Largest norm of each tensor's gradient.")
@@ -233,6 +237,7 @@ _OPTIMIZERS_OF_OPTION = {
     "beta2": _ADAMS,
     "epsilon": (*_ADAMS, "rms_prop"),
     "momentum": ("sgd", "rms_prop", "muon"),
+    "quick": ("muon",),
     "decay": ("rms_prop",),
 }
 

@@ -21,6 +21,7 @@ from ..distributed.ranks import Ranks
 from ..distributed.reducers import choose_reducer
 from ..errors import UsageError
 from ..hardware import Hardware, memory_advice
+from ..layers.weights import assign, values_of
 from ..plugins import is_users_class, user_class
 from ..settings import schema
 from ..settings.training import Settings
@@ -45,6 +46,7 @@ from ..train.tickers.waits import WaitTicker
 from .base import Evaluators, Task
 from .model_set import ModelSet
 from .plan import Launch, Plan
+from .planner import Planner
 from .problem import DefaultProblem, ProblemPart, on_device
 from .registry import task_of_run
 
@@ -58,6 +60,17 @@ def build_step(launch: Launch, hardware: Hardware, ranks: Ranks, folder: RunFold
     with memory_advice("hid_size, ff_size or the number of layers"):
         problem = _build_problem(settings, task_of_run(vars(settings)), models, devices)
         return _build_step(settings, problem, hardware, ranks, folder)
+
+
+def set_first_weights(launch: Launch, step: Step, planner: Planner) -> None:
+    """Replaces the random weights of a new model, if the settings ask for that. All ranks call it."""
+    if launch.settings.first_weights == "corpus" and not launch.plan.origin:
+        from .first_weights import first_weights
+
+        trained = step.optimizer.weights  # A frozen sublayer that began at zero would stay so.
+        weights = planner.ranks.on_master(lambda: first_weights(planner.prepared, values_of(step.weights)))
+        for variables in (step.weights, step.average):
+            assign({name: variables[name] for name in variables if name in weights and name in trained}, weights)
 
 
 def assemble_run(launch: Launch, batcher: MicroBatcher, ranks: Ranks, folder: RunFolder, started: float) -> Run:

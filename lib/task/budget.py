@@ -22,7 +22,7 @@ from ..train.evalset import EvalSet
 from ..train.microbatches import MicroBatcher
 from ..train.timing import Pace, time_updates
 from . import rules
-from .assembly import batch_advice, build_step, deal_updates
+from .assembly import batch_advice, build_step, deal_updates, set_first_weights
 from .plan import Forecast, Launch
 from .planner import Planner
 
@@ -55,6 +55,7 @@ def fit_to_machine(planner: Planner, launch: Launch, machine: Hardware, started:
     budget = launch.settings.budget_seconds
     if not budget:
         trial = _try_out(planner, launch, machine)
+        set_first_weights(launch, trial.batcher.step, planner)
         return Fitted(launch, trial.batcher, _forecast(launch, trial, _planned_updates(launch.settings, trial.pace)))
 
     def seconds_left() -> float:
@@ -72,6 +73,7 @@ def fit_to_machine(planner: Planner, launch: Launch, machine: Hardware, started:
         launch = ranks.on_master(lambda: planner.choose_for(work))
         del trial  # A GPU may not hold two models.
         trial = _try_out(planner, launch, machine)
+    set_first_weights(launch, trial.batcher.step, planner)
     updates = _affordable_updates(launch, trial, seconds_left())
     launch = ranks.on_master(lambda: planner.fix_length(updates))
     return Fitted(launch, trial.batcher, _forecast(launch, trial, updates))

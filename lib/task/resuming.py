@@ -27,7 +27,7 @@ _STARTING_WEIGHTS = ("init_from", "pre_init_model_checkpoint", "pre_init_state_c
 _NOT_COMPARED = {
     *("folder", "config", "end_of_params", "cache_dir", "dump_dir", "dump_first_n", "time_limit_minutes"),
     *("profile", "profile_level", "tfdbg", "wandb_project", "reset_horizon", "resume_from", "budget"),
-    "fit_len_alpha",
+    *("fit_len_alpha", "first_weights"),
     *("model", "models", "hp", "ivoc", "ovoc", "feat_vocs", "train_src", "train_dst", "corpora"),
     *("dev_src", "dev_dst", "dev_classes", "test_src", "test_dst", "test_tag"),
     *("train", "dev", "test", "src_lang", "dst_lang", "columns"),

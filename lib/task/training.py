@@ -27,7 +27,7 @@ def train(settings: Settings, ranks: Ranks) -> Ending:
         launch = ranks.on_master(lambda: planner.begin(settings, stack))
         machine = hardware.start(launch.settings, ranks.local_rank, ranks.local_size)
         from ..train.microbatches import MicroBatcher
-        from .assembly import assemble_run, build_step, reason_to_stay_finished, train_run
+        from .assembly import assemble_run, build_step, reason_to_stay_finished, set_first_weights, train_run
         from .budget import fit_to_machine
 
         forecast = None
@@ -35,6 +35,7 @@ def train(settings: Settings, ranks: Ranks) -> Ending:
             launch, batcher, forecast = fit_to_machine(planner, launch, machine, started)
         else:
             batcher = MicroBatcher(build_step(launch, machine, ranks, folder), launch.settings)
+            set_first_weights(launch, batcher.step, planner)
         run = assemble_run(launch, batcher, ranks, folder, started)
         if reason := reason_to_stay_finished(run):
             ranks.on_master(lambda: refuse_idle_changes(launch.plan, folder, reason))

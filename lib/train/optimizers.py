@@ -5,7 +5,6 @@ gradient and t counts the updates from 1. Every rule has decoupled weight decay,
 for matrices and keep = 1 for vectors. The rules get all such numbers by name, as `scalars`.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -17,12 +16,11 @@ from ..distributed.reducers import Tensors
 from ..layers import kernels
 from ..settings.training import OptimizerOptions
 from .globs import rate_factors
+from .orthogonalising import orthogonalise
 
 Stacks = Sequence[tuple[list[str], tf.Tensor]]  # Each has some weights' names, and their [matrices, rows, columns].
 
 _SCALAR_OPTIONS = ("beta1", "beta2", "epsilon", "momentum", "decay")
-_NEWTON_SCHULZ_STEPS = 5
-_NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.7750, 2.0315)  # Keller Jordan tuned these for five steps.
 _ADAMW_UPDATE_RMS = 0.2  # This is the usual root mean square of an AdamW update, before the rate.
 _MIN_NORM = 1e-20  # This keeps a zero gradient from being divided by zero.
 
@@ -79,7 +77,7 @@ def _rms_prop(weight: tf.Tensor, gradient: tf.Tensor, slots: list[tf.Tensor], sc
 def _muon(weight: tf.Tensor, direction: tf.Tensor, slots: list[tf.Tensor], scalars: Tensors) -> Any:
     """Ends a step of Muon (Jordan et al., 2024) with w = keep * w - rate * direction.
 
-    The direction comes from `_nesterov`, which also updates the slot, and then from `_orthogonalise`.
+    The direction comes from `_nesterov`, which also updates the slot, and then from `orthogonalise`.
     """
     return weight * scalars["keep"] - scalars["rate"] * direction, slots
 
@@ -107,39 +105,12 @@ def names_by_shape(matrices: Tensors) -> list[list[str]]:
     return list(names.values())
 
 
-def _orthogonalise(matrices: list[tf.Tensor], dtype: tf.DType, lanes: int) -> tf.Tensor:
-    """Pushes the singular values of unit-norm matrices towards 1, and returns them as [matrices, rows, columns].
-
-    They are stacked so that they share their matrix products, which are computed in `dtype`. Each of the `lanes` gets
-    a stack of its own.
-    """
-    rows, columns = matrices[0].shape
-    size = math.ceil(len(matrices) / lanes)
-    stacks = [tf.cast(tf.stack(matrices[start : start + size]), dtype) for start in range(0, len(matrices), size)]
-    return tf.concat([_newton_schulz(stack, is_tall=rows > columns) for stack in stacks], 0)
-
-
 def _scale_like_adamw(orthogonal: tf.Tensor) -> list[tf.Tensor]:
     """Returns each of the `orthogonal` [matrices, rows, columns] in float32, at the size of an AdamW update."""
     _, rows, columns = orthogonal.shape
     # An orthogonal matrix's elements have a root mean square of 1 / sqrt(max(rows, columns)).
     scale = _ADAMW_UPDATE_RMS * max(rows, columns) ** 0.5
     return tf.unstack(tf.cast(orthogonal, tf.float32) * scale)
-
-
-def _newton_schulz(x: tf.Tensor, is_tall: bool) -> tf.Tensor:
-    """Iterates X = (a I + b A + c A^2) X with A = X X^T, for each matrix of `x` [matrices, rows, columns].
-
-    Each step maps a singular value s to a s + b s^3 + c s^5. A tall X is multiplied from the right instead, with the
-    smaller A = X^T X.
-    """
-    a, b, c = _NEWTON_SCHULZ_COEFFICIENTS
-    for _ in range(_NEWTON_SCHULZ_STEPS):
-        gram = tf.matmul(x, x, transpose_a=is_tall, transpose_b=not is_tall)
-        polynomial = b * gram + c * (gram @ gram)
-        polynomial = tf.linalg.set_diag(polynomial, tf.linalg.diag_part(polynomial) + a)
-        x = x @ polynomial if is_tall else polynomial @ x
-    return x
 
 
 class _Rule(NamedTuple):
@@ -199,7 +170,7 @@ class Optimizer:
         for gradient, velocity in zip(gradients, velocities):
             direction, _ = as_kernel(_nesterov)(gradient, velocity, momentum)
             directions.append(tf.ensure_shape(direction, gradient.shape))
-        return _orthogonalise(directions, dtype, lanes)
+        return orthogonalise(directions, dtype, lanes, self.options.quick)
 
     def apply(
         self,
@@ -236,7 +207,7 @@ class Optimizer:
                 muon_directions[name] = tf.ensure_shape(direction, gradients[name].shape)
             slots[name] = [velocity]
         orthogonal = orthogonal or [
-            (names, _orthogonalise([muon_directions[name] for name in names], dtype, lanes))
+            (names, orthogonalise([muon_directions[name] for name in names], dtype, lanes, options.quick))
             for names in names_by_shape(muon_directions)
         ]
         directions = dict(gradients)
