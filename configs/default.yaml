@@ -12,7 +12,9 @@ hp:
   len_norm: length
 clean: true
 batch-maker: packed
+first-weights: corpus
 optimizer: muon
+optimizer-opts: {quick: true}
 decay-policy: warmup_linear
 decay-steps: 8%
 moving-average: 10%

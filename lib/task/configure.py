@@ -44,7 +44,7 @@ def configure(flags: Mapping[str, Any]) -> Settings:
         settings = Settings(**_with_sizes_of(stored, override(beneath(recipe, given), own)), recipe=recipe)
     if unnamed := sorted(filter(is_users_class, _classes(vars(settings)) - _classes(given))):
         raise UsageError(f"{earlier.path} was trained with {unnamed[0]}; if you trust that code, name it here too")
-    _check(settings)
+    _check(settings, given)
     return settings
 
 
@@ -70,7 +70,7 @@ def _run_to_resume(path: str) -> RunFolder | None:
     return folder if folder.checkpoints.steps() or folder.checkpoints.model("best").exists() else None
 
 
-def _check(settings: Settings) -> None:
+def _check(settings: Settings, given: dict[str, Any]) -> None:
     built_in_problems = ["default", *PROBLEM_ALIASES]
     if settings.problem not in built_in_problems and not is_users_class(settings.problem):
         raise unknown("problem", settings.problem, built_in_problems)
@@ -83,7 +83,8 @@ def _check(settings: Settings) -> None:
     for name in idle_settings(settings):
         log.info("--%s has no effect with the batch maker %s", schema.dashed(name), settings.batch_maker)
     for name in settings.idle_optimizer_options:
-        log.info("%s has no effect with the optimizer %s", name, settings.optimizer)
+        if name in given.get("optimizer_opts", {}):
+            log.info("%s has no effect with the optimizer %s", name, settings.optimizer)
 
 
 def _read_config_file(path: Path, has_folder_flag: bool) -> dict[str, Any]:
