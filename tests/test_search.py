@@ -10,7 +10,9 @@ from tickmt.data.voc import EOS
 from tickmt.distributed.ranks import Ranks
 from tickmt.hardware import Hardware
 from tickmt.layers import kernels
+from tickmt.task.seq2seq.decoding.jobs import Job
 from tickmt.task.seq2seq.decoding.search import BeamSearch
+from tickmt.task.seq2seq.decoding.tensorflow_engine import TensorFlowEngine, freeze
 from tickmt.train.scoring import Scorer
 
 SOURCES = [[2, 3, 3, 2, EOS], [3, EOS], [2, 2, EOS], [3, 2, 3, EOS]]
@@ -55,3 +57,22 @@ def test_the_searchs_kernels_equal_the_plain_formulas(size):
     for shift in (0, 200, -200):
         expected = np.logaddexp.reduce(x.astype(np.float64) + shift, 1, keepdims=True)
         assert kernels.log_sum_exp(tf.constant(x + shift)).numpy() == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("precision", ["float32", pytest.param("bfloat16", marks=pytest.mark.slow)])
+def test_frozen_weights_give_the_same_translations_and_only_others_follow_a_change(precision):
+    spec = spec_of({"hid_size": 8, "num_layers": 1, "num_heads": 2, "beam_size": 3}, 6)
+    model = build(spec, seed=3)
+    hardware = Hardware("", precision, "off", 1)
+    following = TensorFlowEngine(model, spec, hardware, Ranks())
+    frozen = TensorFlowEngine(model, spec, hardware, Ranks(), frozen=freeze(model, hardware))
+    jobs = list(map(Job, SOURCES))
+
+    def log_probs(engine):
+        return [best.log_prob for (best,) in engine.search(jobs)]
+
+    before = pytest.approx(log_probs(following), abs=1e-4)
+    assert log_probs(frozen) == before
+    model.output.table.assign(2 * model.output.table)
+    assert log_probs(frozen) == before
+    assert log_probs(following) != before

@@ -238,9 +238,10 @@ class Translator:
 
             return CTranslate2Engine(self._export or self._loaded[0], settings, self._ranks)
         machine, network = self._hardware_and_network
-        from .decoding.tensorflow_engine import TensorFlowEngine
+        from .decoding.tensorflow_engine import TensorFlowEngine, freeze
 
-        return TensorFlowEngine(network, self._spec, machine, self._ranks, settings, settings.batch_size)
+        frozen = freeze(network, machine)
+        return TensorFlowEngine(network, self._spec, machine, self._ranks, settings, settings.batch_size, frozen)
 
     @cached_property
     def _hardware_and_network(self) -> tuple[hardware.Hardware, Transformer | Ensemble]:

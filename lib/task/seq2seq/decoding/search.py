@@ -73,15 +73,20 @@ class _Sentences(NamedTuple):
     cache: Any  # This is what the model keeps of the encoded sources.
 
 
+class _Found(NamedTuple):
+    """What the search has found so far for each sentence."""
+
+    n_best: _NBest
+    stopped_score: Any  # [sentences]: the best score of a hypothesis that the length limit stopped.
+
+
 class _Loop(NamedTuple):
     """What one step of the search hands to the next."""
 
     position: Any  # This scalar counts the tokens that each hypothesis has.
-    sentences: _Sentences
     beam: _Beam
     past: Any  # These are the decoder's self-attention keys and values, with a row for each live hypothesis.
-    n_best: _NBest  # It covers the whole batch, also the sentences that have left.
-    stopped_score: Any  # [whole batch]: the best score of a hypothesis that the length limit stopped.
+    found: _Found
 
 
 class BeamSearch:
@@ -101,10 +106,12 @@ class BeamSearch:
         strategy: BeamStrategy | None = None,
         n_best: int = 1,
         fields: int = 1,
+        frozen: Mode | None = None,
     ) -> None:
         """`blank` [vocabulary] marks the ids that show no text. A translation needs at least one other.
 
-        `fields` counts the ids of a source token: one for the word, and one for each factor.
+        `fields` counts the ids of a source token: one for the word, and one for each factor. A `frozen` mode holds
+        the weights, read and cast already. Without one, each call does that anew.
         """
         self.model = model
         self.settings = settings
@@ -112,19 +119,27 @@ class BeamSearch:
         self.precision = precision
         self.strategy = strategy or BeamStrategy(settings.beam_size)
         self.n_best = n_best
+        self._frozen = frozen
         self._pads_to_buckets = needs_buckets(model.weights, precision)
         signature = [tf.TensorSpec([None, None, fields], tf.int32), tf.TensorSpec([None, 2], tf.int32)]
         guide_signature = Guide(*(tf.TensorSpec([None] * rank, tf.int32) for rank in (1, 2, 3)))
         self.function = self._for_any_shape(signature)
         self.guided = self._for_any_shape([*signature, guide_signature])
+        self._graphs: dict[bool, Any] = {}
         self.compiled = tf.function(partial(self._search, fixed_shapes=True), jit_compile=True, autograph=False)
+
+    def traced(self, is_guided: bool) -> Any:
+        """Returns `guided` or `function` as a graph. The first call traces it, which lanes must not do at once."""
+        if is_guided not in self._graphs:  # TensorFlow's own look-up takes longer than a step of a small model.
+            self._graphs[is_guided] = (self.guided if is_guided else self.function).get_concrete_function()
+        return self._graphs[is_guided]
 
     def _for_any_shape(self, signature: list[Any]) -> Any:
         return tf.function(lambda *inputs: self._search(*inputs), input_signature=signature, autograph=False)
 
     def _search(self, source: tf.Tensor, spans: tf.Tensor, guide: Any = (), fixed_shapes: bool = False) -> SearchResult:
-        """Encodes the sources, and takes steps until no hypothesis is live."""
-        mode = Mode(self.model.weights.values(), self.precision, decoding=True)
+        """Encodes the sources, and searches until no hypothesis is live."""
+        mode = self._frozen or Mode(self.model.weights.values(), self.precision, decoding=True)
         tag_lengths, lengths = tf.unstack(spans, axis=1)
         count, source_length = (source.shape if fixed_shapes else tf.unstack(tf.shape(source)))[:2]
         if fixed_shapes:
@@ -141,20 +156,53 @@ class BeamSearch:
         capacity = max_length + 1  # A translation that reaches the limit has one more step for its EOS.
         first = _Loop(
             position=tf.constant(0),
-            sentences=sentences,
             beam=self._first_beam(count, source_length, capacity if fixed_shapes else 0, guide),
             past=past,
-            n_best=self._empty_n_best(count, capacity),
-            stopped_score=tf.fill([count], IMPOSSIBLE),
+            found=_Found(self._empty_n_best(count, capacity), stopped_score=tf.fill([count], IMPOSSIBLE)),
         )
+        if fixed_shapes:
+            found = self._take_steps(first, sentences, mode, until=0, fixed_shapes=True).found
+        else:
+            found = self._search_in_stages(first, sentences, mode)
+        return self._result(found, tag_lengths, capacity)
+
+    def _search_in_stages(self, first: _Loop, sentences: _Sentences, mode: Mode) -> _Found:
+        """Searches until a quarter of the sentences have finished, removes those, and so on until none is left.
+
+        Moving the sources' keys and values costs more than a few idle sentences do.
+        """
+
+        def stage(loop: _Loop, sentences: _Sentences, all_found: _Found) -> tuple[_Loop, _Sentences, _Found]:
+            loop = self._take_steps(loop, sentences, mode, until=3 * tf.size(sentences.index) // 4)
+            all_found = tf.nest.map_structure(
+                lambda x, new: tf.tensor_scatter_nd_update(x, sentences.index[:, None], new), all_found, loop.found
+            )
+            staying = tf.reshape(tf.where(_is_searched(loop.beam)), [-1])
+            beam, found, sentences = _take((loop.beam, loop.found, sentences), staying)
+            return loop._replace(beam=beam, found=found), sentences, all_found
+
+        shapes = _shape_invariants(first)
+        _, _, all_found = tf.while_loop(
+            lambda loop, sentences, all_found: tf.size(sentences.index) > 0,
+            stage,
+            (first, sentences, first.found),
+            (shapes, _shapes_without(sentences, 0), shapes.found),
+            parallel_iterations=1,
+        )
+        return all_found
+
+    def _take_steps(
+        self, first: _Loop, sentences: _Sentences, mode: Mode, until: Any, fixed_shapes: bool = False
+    ) -> _Loop:
+        """Takes steps while more than `until` sentences have a live hypothesis."""
         (last,) = tf.while_loop(
-            lambda loop: tf.reduce_any(loop.beam.log_prob > IMPOSSIBLE),
-            lambda loop: (self._step(loop, mode, fixed_shapes),),
+            lambda loop: tf.reduce_sum(tf.cast(_is_searched(loop.beam), tf.int32)) > until,
+            lambda loop: (self._step(loop, sentences, mode, fixed_shapes),),
             (first,),
             None if fixed_shapes else (_shape_invariants(first),),
             parallel_iterations=1,
         )
-        return self._result(last, tag_lengths, capacity)
+        return last
 
     def _sentences(
         self, count: Any, source_length: Any, tag_lengths: tf.Tensor, lengths: tf.Tensor, guide: Any, cache: Any
@@ -191,23 +239,23 @@ class BeamSearch:
         history = tf.zeros([*shape, capacity, _HISTORY_FIELDS], tf.int32)
         return _NBest(history, length=tf.zeros(shape, tf.int32), log_prob=unfilled, score=unfilled)
 
-    def _result(self, last: _Loop, tag_lengths: tf.Tensor, capacity: Any) -> SearchResult:
+    def _result(self, found: _Found, tag_lengths: tf.Tensor, capacity: Any) -> SearchResult:
         """Unpacks the final n-best lists into a row for each translation."""
-        n_best = last.n_best
+        n_best = found.n_best
         length, log_prob, score = (tf.reshape(x, [-1]) for x in (n_best.length, n_best.log_prob, n_best.score))
         ids, focus, log_prob_bits = tf.unstack(tf.reshape(n_best.history, [-1, capacity, _HISTORY_FIELDS]), axis=2)
         ids = tf.where(tf.sequence_mask(length, capacity), ids, EOS)
         row_tag_lengths = tf.reshape(tf.tile(tag_lengths[:, None], [1, self.n_best]), [-1, 1])
         focus = tf.maximum(focus - row_tag_lengths, 0)
         lacks_eos = tf.gather(ids, tf.maximum(length - 1, 0), batch_dims=1) != EOS
-        is_cut = lacks_eos | tf.reshape(last.stopped_score[:, None] > n_best.score, [-1])
+        is_cut = lacks_eos | tf.reshape(found.stopped_score[:, None] > n_best.score, [-1])
         return SearchResult(ids, focus, tf.bitcast(log_prob_bits, tf.float32), length, log_prob, score, is_cut)
 
     def _with_spare_rows(self, rows: tf.Tensor) -> tf.Tensor:
         """Pads `rows` to a bucket's size by repeating the last. No hypothesis points at these, so none is read."""
         return pad_to_bucket(rows) if self._pads_to_buckets else rows
 
-    def _step(self, loop: _Loop, mode: Mode, fixed_shapes: bool) -> _Loop:
+    def _step(self, loop: _Loop, sentences: _Sentences, mode: Mode, fixed_shapes: bool) -> _Loop:
         """Extends every hypothesis by a token, and drops those that have finished or fallen behind."""
         if fixed_shapes:
             live = LiveHypotheses.all(loop.beam.last_ids)
@@ -215,57 +263,52 @@ class BeamSearch:
             live = LiveHypotheses.of(loop.beam.log_prob > IMPOSSIBLE)
             live = live._replace(cells=self._with_spare_rows(live.cells))
         logits, past, attention = self.model.step(
-            loop.beam.last_ids, loop.position, loop.sentences.cache, loop.past, live, mode
+            loop.beam.last_ids, loop.position, sentences.cache, loop.past, live, mode
         )
-        beam, parents = self._extend(loop, live, logits, attention, fixed_shapes)
-        n_best, stopped_score, goes_on = self._finish_and_prune(loop, beam)
+        beam, parents = self._extend(loop, sentences, live, logits, attention, fixed_shapes)
+        found, goes_on = self._finish_and_prune(loop, sentences, beam)
         beam = beam._replace(log_prob=tf.where(goes_on, beam.log_prob, IMPOSSIBLE))
 
-        sentences = loop.sentences
         parent_rows = tf.gather(live.rows, parents, batch_dims=1)
         if fixed_shapes:  # The model appended a position, so the first one, which is still unused, makes way.
             past = tf.nest.map_structure(lambda x: x[:, :, 1:], past)
             past = _take(past, tf.reshape(parent_rows, [-1]))
         else:
             past = _take(past, self._with_spare_rows(tf.gather_nd(parent_rows, tf.where(goes_on))))
-            sentences, beam = _without_finished_sentences(sentences, beam, goes_on)
-        return _Loop(loop.position + 1, sentences, beam, past, n_best, stopped_score)
+        return _Loop(loop.position + 1, beam, past, found)
 
-    def _finish_and_prune(self, loop: _Loop, beam: _Beam) -> tuple[_NBest, tf.Tensor, tf.Tensor]:
+    def _finish_and_prune(self, loop: _Loop, sentences: _Sentences, beam: _Beam) -> tuple[_Found, tf.Tensor]:
         """Enters the finished hypotheses of the extended `beam` in the n-best lists, and decides which go on.
 
-        Returns the loop's new `n_best` and `stopped_score`, and whether each hypothesis goes on [sentences, beam].
+        Returns the loop's new `found`, and whether each hypothesis goes on [sentences, beam].
         """
-        sentences = loop.sentences
         length = loop.position + 1
-        places = sentences.index[:, None]
         score = self._score(beam, sentences, length)
-        active_n_best = _take(loop.n_best, sentences.index)
         has_eos = beam.last_ids == EOS
-        must_end = (length >= sentences.max_length) & (active_n_best.score[:, -1:] <= IMPOSSIBLE)
+        must_end = (length >= sentences.max_length) & (loop.found.n_best.score[:, -1:] <= IMPOSSIBLE)
         is_finished = has_eos | (must_end & self.strategy.is_satisfied(beam.state, sentences.guide))
-        active_n_best = _merge(active_n_best, beam, tf.where(is_finished, score, IMPOSSIBLE), length)
-        n_best = _NBest(*(tf.tensor_scatter_nd_update(x, places, y) for x, y in zip(loop.n_best, active_n_best)))
+        n_best = _merge(loop.found.n_best, beam, tf.where(is_finished, score, IMPOSSIBLE), length)
 
         is_past_limit = loop.position >= sentences.max_length
         stopped = tf.reduce_max(tf.where(~has_eos & is_past_limit, score, IMPOSSIBLE), 1)
-        stopped_score = tf.tensor_scatter_nd_max(loop.stopped_score, places, stopped)
+        stopped_score = tf.maximum(loop.found.stopped_score, stopped)
 
         # As in the original, a translation that the limit cut off has one more step in which to end.
         is_over = has_eos if self.n_best == 1 else is_finished
         goes_on = ~is_over & ~is_past_limit & (beam.log_prob > IMPOSSIBLE)
         if self.strategy.prunes:
             spread = self.settings.beam_spread
-            goes_on &= score >= active_n_best.score[:, -1:] - spread
-            goes_on &= beam.log_prob >= active_n_best.log_prob[:, -1:] - spread
-        return n_best, stopped_score, goes_on
+            goes_on &= score >= n_best.score[:, -1:] - spread
+            goes_on &= beam.log_prob >= n_best.log_prob[:, -1:] - spread
+        return _Found(n_best, stopped_score), goes_on
 
-    def _propose(self, loop: _Loop, live: LiveHypotheses, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    def _propose(
+        self, loop: _Loop, sentences: _Sentences, live: LiveHypotheses, logits: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Returns each hypothesis's candidate ids, their log-probabilities, and which of them are void.
 
         All three are [sentences, beam, candidates]. Within a prefix, its next token is the only valid candidate.
         """
-        sentences = loop.sentences
         guide = sentences.guide
         length = loop.position + 1
         forced = None
@@ -282,25 +325,31 @@ class BeamSearch:
         return ids, prediction.log_probs(ids), is_void
 
     def _extend(
-        self, loop: _Loop, live: LiveHypotheses, logits: tf.Tensor, attention: tf.Tensor, fixed_shapes: bool
+        self,
+        loop: _Loop,
+        sentences: _Sentences,
+        live: LiveHypotheses,
+        logits: tf.Tensor,
+        attention: tf.Tensor,
+        fixed_shapes: bool,
     ) -> tuple[_Beam, tf.Tensor]:
         """Returns the beam of the chosen extensions, and the hypothesis that each one continues [sentences, beam].
 
         `logits` are [live hypotheses, vocabulary], and `attention` is [sentences, beam, source length].
         """
         old = loop.beam
-        ids, log_probs, is_void = self._propose(loop, live, logits)
+        ids, log_probs, is_void = self._propose(loop, sentences, live, logits)
         candidates = tf.shape(ids)[2]
         totals = tf.where(is_void, IMPOSSIBLE, old.log_prob[:, :, None] + log_probs)
         flat_shape = [-1, self.strategy.beam_size * candidates]
         totals, ids, log_probs = (tf.reshape(x, flat_shape) for x in (totals, ids, log_probs))
-        chosen, state = self.strategy.select(totals, ids, old.state, loop.sentences.guide)
+        chosen, state = self.strategy.select(totals, ids, old.state, sentences.guide)
         totals, ids, log_probs = _take((totals, ids, log_probs), chosen, batch_dims=1)
         parents = chosen // candidates
         history, shows_text, coverage, attention = _take(
             (old.history, old.shows_text, old.coverage, attention), parents, batch_dims=1
         )
-        focus = tf.argmax(attention * loop.sentences.is_word, 2, tf.int32)
+        focus = tf.argmax(attention * sentences.is_word, 2, tf.int32)
         token = tf.stack([ids, focus, tf.bitcast(log_probs, tf.int32)], 2)[:, :, None]
         if fixed_shapes:
             history = tf.where(tf.range(history.shape[2])[:, None] == loop.position, token, history)
@@ -343,14 +392,9 @@ def _merge(n_best: _NBest, beam: _Beam, scores: tf.Tensor, length: tf.Tensor) ->
     return _take(pool, tf.math.top_k(pool.score, n_best.score.shape[1]).indices, batch_dims=1)
 
 
-def _without_finished_sentences(sentences: _Sentences, beam: _Beam, goes_on: tf.Tensor) -> tuple[_Sentences, _Beam]:
-    """Removes the sentences in which no hypothesis `goes_on` [sentences, beam], once they are a quarter of all.
-
-    Moving the sources' keys and values costs more than a few idle sentences do.
-    """
-    staying = tf.reshape(tf.where(tf.reduce_any(goes_on, 1)), [-1])
-    is_worth_it = 4 * tf.size(staying) <= 3 * tf.size(sentences.index)
-    return tf.cond(is_worth_it, lambda: _take((sentences, beam), staying), lambda: (sentences, beam))
+def _is_searched(beam: _Beam) -> tf.Tensor:
+    """Returns whether each sentence [sentences] still has a live hypothesis."""
+    return tf.reduce_any(beam.log_prob > IMPOSSIBLE, 1)
 
 
 def _take(tensors: Any, index: tf.Tensor, batch_dims: int = 0) -> Any:
@@ -367,11 +411,9 @@ def _shape_invariants(loop: _Loop) -> _Loop:
     """Returns the shapes that hold at every step: the rows (axis 0) get fewer, and the lengths (axis 2) grow."""
     return _Loop(
         position=tf.TensorShape([]),
-        sentences=_shapes_without(loop.sentences, 0),
         beam=_shapes_without(loop.beam, 0, 2),
         past=_shapes_without(loop.past, 0, 2),
-        n_best=_shapes_without(loop.n_best, 0, 2),
-        stopped_score=tf.TensorShape([None]),
+        found=_shapes_without(loop.found, 0, 2),
     )
 
 

@@ -14,6 +14,7 @@ from ....data.shuffle import scramble
 from ....data.voc import EOS
 from ....distributed.ranks import Ranks
 from ....hardware import Hardware, InPartsThatFit, memory_advice
+from ....layers.mode import Mode
 from ...loading import BATCH_SIZE
 from ..hp import SamplingSettings
 from ..models.ensemble import Ensemble
@@ -39,7 +40,9 @@ class TensorFlowEngine:
         ranks: Ranks,
         sampling: SamplingSettings | None = None,
         batch_size: int = BATCH_SIZE,
+        frozen: Mode | None = None,
     ) -> None:
+        """Each search reads the model's weights anew, unless it gets them `frozen`, from `freeze`."""
         self.model = model
         self.spec = spec
         self.hardware = hardware
@@ -47,6 +50,7 @@ class TensorFlowEngine:
         self.ranks = ranks
         self.sampling = sampling or SamplingSettings()
         self.batch_size = batch_size
+        self._frozen = frozen
         self._beam_size = max(spec.hp.beam_size, self.sampling.n_best)
         strategy = SamplingStrategy(self.sampling) if self.sampling.sample else BeamStrategy(self._beam_size)
         self._plain_search = self._build_search(strategy)
@@ -54,7 +58,9 @@ class TensorFlowEngine:
     def with_n_best(self, n_best: int) -> TensorFlowEngine:
         """Returns an engine that shares this one's weights, and gives up to `n_best` translations of each job."""
         sampling = replace(self.sampling, n_best=n_best)
-        return TensorFlowEngine(self.model, self.spec, self.hardware, self.ranks, sampling, self.batch_size)
+        return TensorFlowEngine(
+            self.model, self.spec, self.hardware, self.ranks, sampling, self.batch_size, self._frozen
+        )
 
     @cached_property
     def _glossary_search(self) -> BeamSearch:
@@ -64,9 +70,9 @@ class TensorFlowEngine:
     def _build_search(self, strategy: BeamStrategy) -> BeamSearch:
         spec = self.spec
         fields = 1 + len(spec.factors)
-        return BeamSearch(
-            self.model, spec.hp, spec.target.blank, self.hardware.precision, strategy, self.sampling.n_best, fields
-        )
+        precision = self.hardware.precision
+        n_best = self.sampling.n_best
+        return BeamSearch(self.model, spec.hp, spec.target.blank, precision, strategy, n_best, fields, self._frozen)
 
     def search(self, jobs: Sequence[Job]) -> list[list[Hypothesis]]:
         """Returns each job's translations, the best first. All ranks call it with the same jobs, and share the work."""
@@ -82,8 +88,7 @@ class TensorFlowEngine:
         search = self._glossary_search if jobs[0].terms else self._plain_search
         is_guided = self.sampling.sample or any(job.prefix or job.terms for job in jobs)
         is_compiled = self.hardware.compile == "step" and not is_guided
-        traced = search.guided if is_guided else search.function
-        function = search.compiled if is_compiled else traced.get_concrete_function()
+        function = search.compiled if is_compiled else search.traced(is_guided)
 
         def search_batch(places: Array) -> list[list[Hypothesis]]:
             batch = [jobs[place] for place in places]
@@ -94,10 +99,21 @@ class TensorFlowEngine:
             result = function(*tf.nest.map_structure(lambda x: tf.constant(x.astype(np.int32)), inputs))
             return _n_best_lists(result, len(batch), search.n_best)
 
-        batches = batches_of(jobs, self.batch_size, search.strategy.beam_size)
         with memory_advice("the beam size"):
+            if len(jobs) == 1 and self.ranks.size == 1:  # A lone sentence need not wait for a new thread.
+                self.ranks.refuse_fork()
+                return search_batch(np.arange(1))
+            batches = batches_of(jobs, self.batch_size, search.strategy.beam_size)
             results = self.ranks.share(InPartsThatFit(search_batch), batches, self.hardware.lanes)
         return in_order(batches, [list(chain.from_iterable(parts)) for parts in results])
+
+
+def freeze(model: Transformer | Ensemble, hardware: Hardware) -> Mode | None:
+    """Reads and casts the weights once for all searches, which then miss any later change to them.
+
+    A GPU gets None, because its memory is too scarce to hold the cast weights for good.
+    """
+    return None if hardware.is_gpu else Mode(model.weights.values(), hardware.precision, decoding=True)
 
 
 def _source_arrays(jobs: Sequence[Job]) -> tuple[Array, Array]:
