@@ -59,6 +59,12 @@ def test_the_searchs_kernels_equal_the_plain_formulas(size):
         assert kernels.log_sum_exp(tf.constant(x + shift)).numpy() == pytest.approx(expected, abs=1e-4)
 
 
+def test_the_searchs_swiglu_equals_the_plain_formula():
+    gate, value = np.random.default_rng(0).normal(0, 5, (2, 7, 16)).astype(np.float32)
+    expected = gate / (1 + np.exp(-gate)) * value
+    assert kernels.swiglu_without_onednn(gate, value).numpy() == pytest.approx(expected, rel=1e-4, abs=1e-6)
+
+
 @pytest.mark.parametrize("precision", ["float32", pytest.param("bfloat16", marks=pytest.mark.slow)])
 def test_frozen_weights_give_the_same_translations_and_only_others_follow_a_change(precision):
     spec = spec_of({"hid_size": 8, "num_layers": 1, "num_heads": 2, "beam_size": 3}, 6)

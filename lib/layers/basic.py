@@ -144,7 +144,8 @@ class FeedForward:
         """Maps `x` [tokens, width] through [tokens, inner width] back to [tokens, width]."""
         inner = self.expand(x, mode)
         if self.gate:
-            inner = mode.run(kernels.swiglu, self.gate(x, mode), inner)
+            swiglu = kernels.swiglu_without_onednn if mode.decoding and mode.dtype == tf.float32 else kernels.swiglu
+            inner = mode.run(swiglu, self.gate(x, mode), inner)
         elif self.activation:
             inner = mode.run(self.activation, inner)
         return self.output(self.dropout(inner, dropout_keys, mode), mode)

@@ -174,6 +174,11 @@ def swiglu(gate: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
     return gate * tf.sigmoid(gate) * value
 
 
+def swiglu_without_onednn(gate: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    """Returns `swiglu` in an order that hides the swish, as oneDNN's is slow to start on the few rows of a search."""
+    return gate * value * tf.sigmoid(gate)
+
+
 def top_k_indices(x: tf.Tensor, count: int) -> tf.Tensor:
     """Returns `top_k(x, count).indices` [rows, count] for `x` [rows, size], several times faster for a large size.
 
