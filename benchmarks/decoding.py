@@ -140,7 +140,7 @@ def speed(folder: Path, lines: list[str], steps: int, names: list[str], rounds: 
         )
         print(
             f"{engine.name} | {len(lines) / np.median(own):.1f} | {np.median(ratios):.2f} ({ratios.min():.2f} to "
-            f"{ratios.max():.2f}) | {same:.1%} | {1000 * latency:.0f} | {engine.start_up:.1f}"
+            f"{ratios.max():.2f}) | {same:.1%} | {1000 * latency:.1f} | {engine.start_up:.1f}"
         )
         engine.process.stdin.close()
         engine.process.wait()
