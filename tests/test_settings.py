@@ -98,7 +98,7 @@ def test_bad_configs_are_refused(tmp_path, config, message):
     ("flags", "message"),
     [
         (["--hp", "{'hid_sise': 8}"], "unknown hp 'hid_sise'; did you mean 'hid_size'"),
-        (["--hp", "{'hid_size': 8, 'alive_heads': {}}"], "'alive_heads' is not supported"),
+        (["--hp", "{'hid_size': 8, 'concrete_heads': {'enc_self'}}"], "enc-self"),
         (["--hp", "{'hid_size': 10}"], "num_heads"),
         (["--hp", "{'hid_size': 8, 'res_dropout': 1}"], "'res_dropout' must be below 1"),
         (["--hp", "__import__('os').getcwd()"], "'hp' must be a dict"),

@@ -35,6 +35,7 @@ class Side(NamedTuple):
     grid: Any  # [rows, length]: the token in each cell.
     values: tuple[Any, ...] = ()  # Each is float32 [tokens]: one of `Batch.values` for the token's example, or 0.
     sample: WordSample | tuple[()] = ()  # The words of the training loss's softmax, if those are not all.
+    batch_key: Any = ()  # A scalar: `Batch.key`, if there is one.
 
 
 def _round_up(value: int, unit: int) -> int:
@@ -168,4 +169,5 @@ def _side(side: Ragged, batch: Batch, starts: Array, tokens: int, rows: int, len
         cells=padded(cells, rows * length - 1),
         grid=grid.reshape(rows, length),
         values=tuple(padded(values[examples], dtype=np.float32) for values in batch.values),
+        batch_key=() if batch.key is None else np.array(batch.key, np.int32),
     )

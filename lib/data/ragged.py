@@ -80,6 +80,7 @@ class Batch:
     keys: Array  # [examples]: each one's seed for dropout.
     values: tuple[Array, ...] = ()  # Each is [examples]: further numbers for the problem, such as weights.
     samples: Mapping[int, WordSample] = field(default_factory=dict)  # By the index of a side that is predicted.
+    key: int | None = None  # The seed of any noise that all examples share. The batch's parts keep it.
 
     @staticmethod
     def of(*sides: Ragged) -> Batch:
@@ -101,7 +102,8 @@ class Batch:
     def take(self, index: Array) -> Batch:
         """Returns the examples at `index` [chosen], in that order."""
         sides = tuple(side.take(index) for side in self.sides)
-        return Batch(sides, self.keys[index], tuple(values[index] for values in self.values), self.samples)
+        values = tuple(values[index] for values in self.values)
+        return Batch(sides, self.keys[index], values, self.samples, self.key)
 
     def split(self, lanes: int) -> list[Batch]:
         """Returns a batch for each of the `lanes`, of nearly equal cost. None is empty, so there may be fewer."""

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from . import kernels
 from .basic import Dense, Dropout
+from .gates import Gates, scale_heads
 from .mode import Mode
 from .views import AttentionMask, StepView, View
 from .weights import Scope
@@ -36,10 +37,13 @@ class AttentionSettings:
 class Attention:
     """Computes softmax(Q K^T / sqrt(depth) + mask) V for each head, and projects the heads' results together.
 
-    With a `rotary_base`, queries and keys get rotary positions.
+    With a `rotary_base`, queries and keys get rotary positions. Any `gates` scale each head's result.
     """
 
-    def __init__(self, scope: Scope, settings: AttentionSettings, rotary_base: float = 0) -> None:
+    def __init__(
+        self, scope: Scope, settings: AttentionSettings, rotary_base: float = 0, gates: Gates | None = None
+    ) -> None:
+        self.gates = gates
         self.query = Dense(scope / "query", settings.width, settings.key_width, settings.bias)
         self.key = Dense(scope / "key", settings.width, settings.key_width, settings.bias)
         self.value = Dense(scope / "value", settings.width, settings.value_width, settings.bias)
@@ -75,6 +79,8 @@ class Attention:
         if self.dropout.is_on(mode):
             kept_probs = kernels.drop_elements(probs, mask.dropout_keys, self.dropout.salt, self.dropout.rate)
         context = view.to_tokens(matmul(kept_probs, key_values.value))
+        if self.gates:
+            context = scale_heads(context, self.gates(view, mode))
         return self.output(context, mode), probs
 
     def _rotate(self, x: tf.Tensor, view: View, mode: Mode) -> tf.Tensor:

@@ -111,8 +111,16 @@ def random_bits(keys: tf.Tensor, salt: tf.Tensor | int) -> tf.Tensor:
 
 def is_dropped(keys: tf.Tensor, salt: tf.Tensor | int, rate: tf.Tensor | float) -> tf.Tensor:
     """Tells for each of `keys` whether u < rate, where u in [0, 1) is made of the top bits of its hash."""
-    top_bits = tf.bitcast(tf.bitwise.right_shift(random_bits(keys, salt), 32 - _UNIFORM_BITS), tf.int32)
-    return top_bits < tf.cast(rate * 2.0**_UNIFORM_BITS, tf.int32)
+    return _top_bits(keys, salt) < tf.cast(rate * 2.0**_UNIFORM_BITS, tf.int32)
+
+
+def uniform(keys: tf.Tensor, salt: tf.Tensor | int) -> tf.Tensor:
+    """Returns a float32 u in [0, 1) for each of `keys`, which is made of the top bits of its hash."""
+    return tf.cast(_top_bits(keys, salt), tf.float32) * 2.0**-_UNIFORM_BITS
+
+
+def _top_bits(keys: tf.Tensor, salt: tf.Tensor | int) -> tf.Tensor:
+    return tf.bitcast(tf.bitwise.right_shift(random_bits(keys, salt), 32 - _UNIFORM_BITS), tf.int32)
 
 
 def spread_keys(keys: tf.Tensor, index: tf.Tensor) -> tf.Tensor:

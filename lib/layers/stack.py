@@ -10,6 +10,7 @@ from ..data.voc import BOS
 from ..settings.model import ModelHp
 from .attention import Attention, AttentionSettings, KeyValues
 from .basic import Dense, Dropout, FeedForward, Norm, Residual
+from .gates import ConcreteGates, FixedGates, Gates
 from .mode import Mode
 from .views import AttentionMask, View
 from .weights import Scope
@@ -46,9 +47,9 @@ class Layer:
             dropout=hp.attn_dropout,
             value_dropout=hp.attn_value_dropout,
         )
-        self.self_attention = Attention(scope / "self", settings, hp.rotary_base)
+        self.self_attention = Attention(scope / "self", settings, hp.rotary_base, _gates(scope / "self", hp))
         if has_source:
-            self.cross_attention = Attention(scope / "cross", settings)
+            self.cross_attention = Attention(scope / "cross", settings, gates=_gates(scope / "cross", hp))
         self.ffn = FeedForward(scope / "ffn", hp.hid_size, hp.ff_size, hp.ffn_type, hp.dense_bias, hp.relu_dropout)
         sublayer_names = ("self", "cross", "ffn") if has_source else ("self", "ffn")
         self.residuals = {
@@ -152,6 +153,14 @@ class Stack:
         if self.norm:
             x = self.norm(x, mode)
         return StackOutput(x, all_key_values, context, attention_probs)
+
+
+def _gates(scope: Scope, hp: ModelHp) -> Gates | None:
+    """Makes the gates of the attention layer whose weights lie in `scope`, if the hp give it any."""
+    for layer in hp.gated_layers:
+        if f"/{scope.path}".endswith(f"/{layer.path}/"):
+            return FixedGates(layer.alive) if layer.alive else ConcreteGates(scope / "gates", hp.num_heads)
+    return None
 
 
 def _embedding_dropout_rate(hp: ModelHp) -> float:

@@ -24,6 +24,10 @@ class View(Protocol):
     def dropout_keys(self) -> tf.Tensor:
         """The seed [tokens] of each token's dropout."""
 
+    @property
+    def batch_key(self) -> tf.Tensor:
+        """The scalar seed of the noise that a whole training batch shares."""
+
     def sinusoids(self, frequencies: np.ndarray, dtype: tf.DType) -> tf.Tensor:
         """Returns the sines and cosines of each token's position, which broadcast to [tokens, 2 * frequencies]."""
 
@@ -74,6 +78,7 @@ class GridView(_Grid):
         super().__init__(side.grid, side.cells, heads)
         self.side = side
         self.dropout_keys = side.keys
+        self.batch_key = side.batch_key
         self._examples = tf.gather(side.examples, side.grid)  # [rows, length], with 0 in the empty cells.
         self._sinusoids: dict[bytes, tf.Tensor] = {}
 
@@ -147,6 +152,7 @@ class StepView:
     position: tf.Tensor
     heads: int
     dropout_keys: tf.Tensor = None  # A search has no dropout.
+    batch_key: tf.Tensor = None  # Nor has it any other noise.
 
     def sinusoids(self, frequencies: np.ndarray, dtype: tf.DType) -> tf.Tensor:
         """Returns the sines and cosines [1, 2 * frequencies] of the position that all tokens share."""
@@ -181,6 +187,7 @@ class BeamView(_Grid):
     def __init__(self, step: StepView, live: LiveHypotheses) -> None:
         super().__init__(live.rows, live.cells, step.heads)
         self.dropout_keys = step.dropout_keys
+        self.batch_key = step.batch_key
         self.sinusoids = step.sinusoids
 
 

@@ -1,4 +1,4 @@
-"""Makes named weights. A name says how optimizers treat a weight: it ends in kernel, table, scale or bias."""
+"""Makes named weights. A name says how optimizers treat a weight: it ends in kernel or table for a matrix."""
 
 import zlib
 from collections.abc import Mapping
@@ -46,6 +46,10 @@ class Scope:
     def bias(self, width: int) -> tf.Variable:
         """Makes a bias [width], which starts at 0."""
         return self._add("bias", np.zeros(width, np.float32))
+
+    def vector(self, name: str, size: int, limit: float) -> tf.Variable:
+        """Makes a vector [size] of that `name`, uniform within `limit` of 0."""
+        return self._add(name, limit * (2 * self._rng().random(size, np.float32) - 1))
 
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.salt])

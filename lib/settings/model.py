@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..errors import UsageError
 from . import schema
+from .heads import PLACES, AliveHeads, AttentionType, GatedLayer, PruningOptions, list_gated_layers
 from .layering import DEPTHS, WIDTHS, override_hp
 from .schema import setting
 
@@ -49,6 +50,8 @@ class Architecture:
     ban_bos: bool | None = setting(
         None, "Never predict _BOS_, OPUS-MT's <pad>. Unless given, on with start_from_bos and marian sinusoids."
     )
+    concrete_heads: list[AttentionType] = setting([], "Of enc-self, dec-self and dec-enc, those with learnt gates.")
+    alive_heads: AliveHeads = setting({}, "{type of attention: for each layer, a list of 1 or 0 for each head}.")
 
     @property
     def is_bos_banned(self) -> bool:
@@ -97,6 +100,8 @@ class Custom:
 class ModelHp(Custom, Regularisation, Architecture):
     """The keys of `hp` that every model has. Widths and depths left at 0 become `hid_size` and `num_layers`."""
 
+    ATTENTION_TYPES: ClassVar[tuple[str, ...]] = tuple(PLACES)
+
     def __post_init__(self) -> None:
         if not self.hid_size or self.hid_size % 2:
             raise UsageError("hp needs an even hid_size")
@@ -111,10 +116,27 @@ class ModelHp(Custom, Regularisation, Architecture):
         steps = self.res_steps
         if "l" not in steps or set(steps) - set("ldan") or len(set(steps)) < len(steps):
             raise UsageError(f"hp res_steps must order l and any of d, a and n, once each, not {steps!r}")
+        # One model has one spelling, since checkpoints are compared by it.
+        object.__setattr__(self, "concrete_heads", sorted(set(self.concrete_heads)))
+        alive = {kind: rows for kind, rows in self.alive_heads.items() if rows is not None}
+        object.__setattr__(self, "alive_heads", alive)
+        _ = self.gated_layers  # This checks both.
+
+    @property
+    def gated_layers(self) -> list[GatedLayer]:
+        """The attention layers whose heads have gates, be they learnt or fixed."""
+        stack_depths = {"encoder": self.num_layers_enc, "decoder": self.num_layers_dec}
+        depths = {kind: stack_depths[PLACES[kind][0]] for kind in self.ATTENTION_TYPES}
+        return list_gated_layers(self.concrete_heads, self.alive_heads, depths, self.num_heads)
+
+    @property
+    def gate_names(self) -> list[str]:
+        """The names of the weights that hold the learnt gates."""
+        return [layer.weight_name for layer in self.gated_layers if not layer.alive]
 
 
 @dataclass(frozen=True)
-class ProblemOptions:
+class ProblemOptions(PruningOptions):
     """The keys of `problem-opts`."""
 
     sum_loss: bool = setting(False, "Do not divide the loss by the number of tokens.")

@@ -127,7 +127,8 @@ def _convert(value: Any, annotation: Any, label: str) -> Any:
             raise unknown(f"value of {label}:", value, get_args(kind))
         return choice
     if get_origin(kind) is list:
-        values = value if isinstance(value, list | tuple | set) else [value]
+        is_collection = isinstance(value, list | tuple | set) or value == {}  # An empty set is often spelt {}.
+        values = value if is_collection else [value]
         return [_convert(item, get_args(kind)[0], label) for item in values]
     if get_origin(kind) is dict and (item_type := get_args(kind)[1]) is not Any:
         items = _convert(value, dict, label).items()

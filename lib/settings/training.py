@@ -13,7 +13,7 @@ from .augmentation import AugmentationSettings
 from .data import DataSettings
 from .duration import parse_duration
 from .model import ProblemOptions
-from .original import REFUSED_FLAGS, IdleOptimizerOptions
+from .original import PROBLEM_ALIASES, PROBLEM_DEFAULTS, REFUSED_FLAGS, IdleOptimizerOptions
 from .schema import setting
 from .span import Span
 
@@ -58,7 +58,7 @@ class ModelSettings:
     ovoc: str = setting("", "Target vocabulary.")
     feat_vocs: list[str] = setting([], "Vocabulary of the next field in source tokens such as word|||tag.")
     models: dict[str, Any] = setting({}, "Several models in one run: {name: options}.")
-    problem: str = setting("default", "What is trained for: default, or your own class.")
+    problem: str = setting("default", "What is trained for: default, concrete, or your own class.")
     problem_opts: dict[str, Any] = setting({}, "The problem's options.")
 
 
@@ -328,9 +328,14 @@ class Settings(
         return OptimizerOptions(**{**_OPTIMIZER_DEFAULTS.get(self.optimizer, {}), **given})
 
     @property
+    def problem_name(self) -> str:
+        """The `problem`, with our short name in the place of the original's class."""
+        return PROBLEM_ALIASES.get(self.problem, self.problem)
+
+    @property
     def problem_options(self) -> ProblemOptions:
         """The checked `problem_opts`."""
-        return schema.load(ProblemOptions, self.problem_opts, "problem option")
+        return schema.load(ProblemOptions, PROBLEM_DEFAULTS.get(self.problem, {}) | self.problem_opts, "problem option")
 
     @property
     def idle_optimizer_options(self) -> list[str]:

@@ -21,9 +21,9 @@ from ..distributed.ranks import Ranks
 from ..distributed.reducers import choose_reducer
 from ..errors import UsageError
 from ..hardware import Hardware, memory_advice
-from ..plugins import is_users_class, user_class
+from ..plugins import user_class
 from ..settings import schema
-from ..settings.training import Settings
+from ..settings.training import OptimizerOptions, Settings
 from ..train.checkpoints import Snapshot
 from ..train.folder import RunFolder
 from ..train.loop import loop
@@ -46,7 +46,13 @@ from .base import Evaluators, Task
 from .model_set import ModelSet
 from .plan import Launch, Plan
 from .problem import DefaultProblem, ProblemPart, on_device
+from .pruning import ConcreteProblem, HeadsTicker
 from .registry import task_of_run
+
+_PROBLEMS: dict[str, type[DefaultProblem]] = {
+    "default": DefaultProblem,
+    "concrete": ConcreteProblem,
+}
 
 
 def build_step(launch: Launch, hardware: Hardware, ranks: Ranks, folder: RunFolder) -> Step:
@@ -57,7 +63,9 @@ def build_step(launch: Launch, hardware: Hardware, ranks: Ranks, folder: RunFold
         hardware = replace(hardware, compile="off")
     with memory_advice("hid_size, ff_size or the number of layers"):
         problem = _build_problem(settings, task_of_run(vars(settings)), models, devices)
-        return _build_step(settings, problem, hardware, ranks, folder)
+        options = _with_rates_of(problem, settings.optimizer_options, _schedule(launch))
+        optimizer = Optimizer(settings.optimizer, options, problem.weights)
+        return _build_step(settings, problem, optimizer, hardware, ranks, folder)
 
 
 def assemble_run(launch: Launch, batcher: MicroBatcher, ranks: Ranks, folder: RunFolder, started: float) -> Run:
@@ -69,11 +77,10 @@ def assemble_run(launch: Launch, batcher: MicroBatcher, ranks: Ranks, folder: Ru
     if ranks.size > 1:
         log.info("%d processes sum their gradients through %s", ranks.size, step.reducer.name)
     user_tickers = _build_user_tickers(settings)
-    schedule = Schedule(settings, models.first.spec.hp.hid_size)
-    run = Run(settings, ranks, folder, step, schedule, plan.corpus, plan.history, user_tickers=user_tickers)
+    run = Run(settings, ranks, folder, step, _schedule(launch), plan.corpus, plan.history, user_tickers=user_tickers)
     networks = {name: part.model for name, part in cast(DefaultProblem, step.problem).parts.items()}
     evaluators = task_of_run(vars(settings)).evaluators(models, networks, plan.dev_sets, settings, step.hardware, ranks)
-    run.tickers = [batcher, *_tickers_in_order(run, plan, evaluators, started)]
+    run.tickers = [batcher, *_tickers_in_order(run, launch, evaluators, started)]
     if isinstance(plan.origin, Snapshot):
         resume(run, plan.origin)
     elif plan.origin:
@@ -123,9 +130,7 @@ def train_run(run: Run, batcher: MicroBatcher, stream: CostBufferIterator | None
 def _build_problem(
     settings: Settings, task: Task[Any], models: ModelSet[Any], devices: dict[str, str]
 ) -> DefaultProblem:
-    problem_class = DefaultProblem
-    if is_users_class(settings.problem):
-        problem_class = user_class(settings.problem, DefaultProblem, "Problem")
+    problem_class = _PROBLEMS.get(settings.problem_name) or user_class(settings.problem, DefaultProblem, "Problem")
     parts = {}
     for model in models.models:
         with on_device(devices[model.name]):
@@ -135,15 +140,24 @@ def _build_problem(
     return problem_class(parts, settings.problem_options)
 
 
+def _schedule(launch: Launch) -> Schedule:
+    return Schedule(launch.settings, launch.models.first.spec.hp.hid_size)
+
+
+def _with_rates_of(problem: DefaultProblem, options: OptimizerOptions, schedule: Schedule) -> OptimizerOptions:
+    """Returns the options with factors that give the problem's `peak_rates`. The user's own factors override those."""
+    factors = {name: rate / (schedule.peak_rate or 1) for name, rate in problem.peak_rates().items()}
+    return replace(options, rate_factors=factors | options.rate_factors)
+
+
 def _build_step(
-    settings: Settings, problem: DefaultProblem, hardware: Hardware, ranks: Ranks, folder: RunFolder
+    settings: Settings, problem: DefaultProblem, optimizer: Optimizer, hardware: Hardware, ranks: Ranks, folder: RunFolder
 ) -> Step:
     if settings.tfdbg and ranks.is_master:
         tf.debugging.experimental.enable_dump_debug_info(str(folder.path / "summary"), "CURT_HEALTH")
     has_gpu = ranks.allgather(hardware.is_gpu)
     if any(has_gpu) and not all(has_gpu):
         raise UsageError(f"rank {has_gpu.index(False)} has no usable GPU, but others do; see mpirun nmt doctor")
-    optimizer = Optimizer(settings.optimizer, settings.optimizer_options, problem.weights)
     reducer = choose_reducer(settings, ranks)
     if hardware.is_gpu and ranks.size > 1 and not reducer.has_nccl:
         log.warning("Gradients go through the host's memory, which is slow; run make horovod HOROVOD=nccl")
@@ -171,19 +185,21 @@ def _build_user_tickers(settings: Settings) -> dict[str, Ticker]:
     return {f"user: {name if uses[ticker.key] > 1 else ticker.key}": ticker for name, ticker in tickers.items()}
 
 
-def _tickers_in_order(run: Run, plan: Plan, evaluators: Evaluators, started: float) -> Iterator[Ticker]:
+def _tickers_in_order(run: Run, launch: Launch, evaluators: Evaluators, started: float) -> Iterator[Ticker]:
     """Yields the run's tickers in the order in which each hook is called on them.
 
     A checkpoint may be taken just before a dev run. So the tickers after those must also look when a run starts.
     """
-    settings = run.settings
+    settings, models, plan = launch
     is_master = run.ranks.is_master
     yield stoppers.SignalStopper()
     yield stoppers.DivergenceGuard(limit=30 if run.step.hardware.precision == "float16" else 8)
     if is_master:
         yield from _reporting_tickers(settings, plan)
+        yield HeadsTicker(models, settings.score_dev_every)
     if is_master and plan.best_metric:
-        yield BestWeights(plan.best_metric, settings.keep_best)
+        prefers_latest = run.step.problem.prefers_latest and not settings.best_metric
+        yield BestWeights(plan.best_metric, settings.keep_best, prefers_latest)
     if settings.decay_after_batches and plan.decay_metric:
         rolls_back = not settings.rollback_off
         yield DecayLearningRate(plan.decay_metric, settings.decay_after_batches, settings.decay_factor, rolls_back)

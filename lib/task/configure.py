@@ -71,15 +71,16 @@ def _run_to_resume(path: str) -> RunFolder | None:
 
 
 def _check(settings: Settings) -> None:
-    built_in_problems = ["default", *PROBLEM_ALIASES]
+    built_in_problems = [*PROBLEM_ALIASES.values(), *PROBLEM_ALIASES]
     if settings.problem not in built_in_problems and not is_users_class(settings.problem):
         raise unknown("problem", settings.problem, built_in_problems)
     schema.check(ProblemOptions, settings.problem_opts, "problem option")
     if settings.wandb_project and not find_spec("wandb"):
         raise missing_extra("Weights & Biases", "wandb")
     spec_type = task_of_run(vars(settings)).spec_type
-    for options in model_options(vars(settings)).values():
-        spec_type.load_hp(options.class_, options.hp)
+    hps = [spec_type.load_hp(options.class_, options.hp) for options in model_options(vars(settings)).values()]
+    if settings.problem_name == "concrete" and not any(hp.concrete_heads for hp in hps):
+        raise UsageError("the problem concrete has no gates to close; name some in hp concrete_heads, as ['enc-self']")
     for name in idle_settings(settings):
         log.info("--%s has no effect with the batch maker %s", schema.dashed(name), settings.batch_maker)
     for name in settings.idle_optimizer_options:

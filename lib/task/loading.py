@@ -12,6 +12,7 @@ from ..settings.sources import require
 from ..settings.training import HardwareSettings
 from ..train.checkpoints import Arrays, check_fit
 from ..train.folder import RunFolder
+from .gate_weights import fold_gates
 from .model_set import ModelSet, NamedModel
 from .spec import ModelSpec
 
@@ -59,6 +60,14 @@ class LoadedWeights[SpecType: ModelSpec]:
         check_fit(self.weights, network.weights, self.path)
         assign(network.weights, self.weights)
         return network
+
+    def without_gates(self) -> LoadedWeights[SpecType]:
+        """Returns a model that gives the same results, with any gates of its heads folded into their layers."""
+        hp = self.spec.hp
+        if missing := [name for name in hp.gate_names if name not in self.weights]:
+            raise UsageError(f"{self.path} does not fit: {missing[0]} is missing")
+        spec = replace(self.spec, hp=replace(hp, concrete_heads=[], alive_heads={}))
+        return LoadedWeights(spec, self.path, fold_gates(self.weights, hp))
 
 
 @dataclass(frozen=True)

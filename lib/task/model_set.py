@@ -16,6 +16,7 @@ from ..settings.sources import require
 from ..settings.training import Settings
 from ..train.checkpoints import Arrays
 from ..train.folder import RunFolder
+from .gate_weights import starting_weights
 from .spec import ModelSpec, TextSample
 
 if TYPE_CHECKING:
@@ -224,12 +225,19 @@ class ModelSet[SpecType: ModelSpec]:
             names += [model.prefix + name for name in own_names]
         return names
 
+    @property
+    def gate_names(self) -> list[str]:
+        """The names of the weights that hold the learnt gates of all models' heads."""
+        return [model.prefix + name for model in self.models for name in model.spec.hp.gate_names]
+
     def read_weights(self, path: Path, partly: bool, parent: ModelSet[Any] | None) -> Arrays:
         """Reads all models' starting weights, as `ModelSpec.read_weights` does for one."""
         weights: Arrays = {}
         for model in self.models:
             earlier = parent.find(model.name) if parent else None
-            own = model.spec.read_weights(path, model.prefix, partly, earlier.spec if earlier else None)
+            parent_spec = earlier.spec if earlier else None
+            own = model.spec.read_weights(path, model.prefix, partly, parent_spec, any_gates=True)
+            own = starting_weights(own, model.spec.hp, parent_spec.hp if parent_spec else None)
             weights |= {model.prefix + name: array for name, array in own.items()}
         return weights
 

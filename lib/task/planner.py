@@ -124,7 +124,7 @@ def _read_start(settings: Settings, models: ModelSet[Any]) -> Start | None:
         parent_models = load_models(parent_run)
     else:
         return None
-    start = Start(path, models.read_weights(path, settings.pre_init_partial, parent_models))
+    start = Start(path, models.read_weights(path, settings.pre_init_partial, parent_models), optional=models.gate_names)
     if settings.pre_init_state_checkpoint:
         snapshot = Snapshot.read(path, Path(settings.pre_init_state_checkpoint))
         start.state = snapshot.state

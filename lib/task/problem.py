@@ -9,16 +9,19 @@ import tensorflow as tf
 
 from ..data.packing import Side
 from ..data.ragged import Batch, WordSample
+from ..data.shuffle import scramble
 from ..data.voc import EOS, SPECIALS, UNK
 from ..data.word_sample import sample_words
 from ..layers import kernels
 from ..layers.mode import Mode
 from ..layers.model import Model, Sides, labels_of
+from ..settings.heads import GATE_WEIGHT
 from ..settings.model import ProblemOptions
 from ..train.problem import Problem
 
 _SOURCE_SALT = 1  # A salt sets one use of the tokens' dropout keys apart from the others.
 _TARGET_SALT = 2
+_KEY_RANGE = 2**31  # A key is an int32.
 _SAMPLE_SPEC = WordSample(tf.TensorSpec([None], tf.int32), tf.TensorSpec([None], tf.float32))
 
 
@@ -53,22 +56,28 @@ class DefaultProblem(Problem):
         self.state["most_tokens"] = tf.Variable(0.0, trainable=False)
         voc_sizes = {part.side_indices[-1]: part.model.output.size for part in parts.values()}
         self._sampled_sides = {side: size for side, size in voc_sizes.items() if 0 < options.softmax_words < size}
+        self.gate_names = [name for name in self.weights if name.endswith(GATE_WEIGHT)]
 
     @property
     def batch_spec(self) -> tuple[Side, ...]:
-        """The signature of a batch of any size, with the samples that `prepare` adds."""
+        """The signature of a batch of any size, with the samples and the key that `prepare` adds."""
+        key_spec = tf.TensorSpec([], tf.int32) if self.gate_names else ()
         return tuple(
-            side._replace(sample=_SAMPLE_SPEC) if index in self._sampled_sides else side
+            side._replace(sample=_SAMPLE_SPEC if index in self._sampled_sides else (), batch_key=key_spec)
             for index, side in enumerate(super().batch_spec)
         )
 
     def prepare(self, batch: Batch) -> Batch:
-        """Chooses the words of each target's softmax, if the option `softmax_words` is less than its vocabulary."""
+        """Chooses the words of each target's softmax, if the option `softmax_words` is less than its vocabulary.
+
+        If there are learnt gates, the batch also gets the key of their noise.
+        """
         samples = {
             side: sample_words(batch.sides[side].ids, batch.keys, voc_size, self.options.softmax_words)
             for side, voc_size in self._sampled_sides.items()
         }
-        return replace(batch, samples=samples)
+        key = int(scramble(batch.keys).sum() % _KEY_RANGE) if self.gate_names else None
+        return replace(batch, samples=samples, key=key)
 
     def loss(self, sides: tuple[Side, ...], mode: Mode) -> dict[str, tf.Tensor]:
         """Returns the batch's summed `loss` and its number of target `tokens`, as float32 scalars."""

@@ -109,11 +109,14 @@ class ModelSpec(ABC):
         facts |= {f"hp {name}": getattr(self.hp, name) for name in schema.fields(Architecture)}
         return {prefix + key: value for key, value in facts.items()}
 
-    def read_weights(self, path: Path, prefix: str = "", partly: bool = False, parent: Self | None = None) -> Arrays:
+    def read_weights(
+        self, path: Path, prefix: str = "", partly: bool = False, parent: Self | None = None, any_gates: bool = False
+    ) -> Arrays:
         """Reads the weights whose names start with `prefix`, and returns them without it.
 
         If they are those of a `parent` with other vocabularies, the rows of its tables are carried over by token.
         With `partly`, another model's file will do, and its tables are left out if they are for other tokens.
+        With `any_gates`, the file's model may have other gates on its heads than this one.
         """
         arrays, label = read_arrays(path)
         arrays = {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
@@ -121,7 +124,10 @@ class ModelSpec(ABC):
         stored = label.get("identity", {})
         new_vocs = [key for key, value in identity.items() if "vocabulary" in key and stored.get(key, value) != value]
         if not partly:
-            must_match = {key: identity[key] for key in identity if not (parent and key in new_vocs)}
+            may_differ = set(new_vocs if parent else ())
+            if any_gates:
+                may_differ |= {f"{prefix}hp concrete_heads", f"{prefix}hp alive_heads"}
+            must_match = {key: identity[key] for key in identity if key not in may_differ}
             advice = "or in training, give --pre-init-partial to take the weights that fit"
             check_identity(label, must_match, path, advice)
         if not new_vocs:

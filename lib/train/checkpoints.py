@@ -6,7 +6,7 @@ import re
 import shutil
 import zipfile
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import count
@@ -52,12 +52,12 @@ def _write_archive(path: Path, arrays: Mapping[str, Array], label: Label) -> Non
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read_arrays(path: Path) -> tuple[Arrays, Label]:
-    """Returns the arrays, verified against their checksums, and the label."""
+def read_arrays(path: Path, only: Container[str] | None = None) -> tuple[Arrays, Label]:
+    """Returns all arrays or `only` those named, verified against their checksums, and the label."""
     with open_input(path) as file:
         try:
             with np.load(file, allow_pickle=False) as archive:
-                arrays = {name: archive[name] for name in archive.files}
+                arrays = {name: archive[name] for name in archive.files if only is None or name in only}
         except MemoryError:
             raise
         except Exception as error:
@@ -152,6 +152,7 @@ class Start:
     weights: Arrays
     state: Arrays | None = None
     step: int = 0
+    optional: Sequence[str] = ()  # These weights keep their first values if the file lacks them.
 
 
 class Checkpoints:

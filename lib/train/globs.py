@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from ..errors import UsageError
+from ..settings.original import WEIGHT_PREFIX, original_weight_name
 from ..settings.training import OptimizerOptions
 
 
@@ -20,6 +21,13 @@ def rate_factors(names: Sequence[str], options: OptimizerOptions) -> dict[str, f
 
 def _matching(names: Sequence[str], option: str, globs: list[str]) -> set[str]:
     for glob in globs:
-        if not any(fnmatchcase(name, glob) for name in names):
+        if not any(_matches(name, glob) for name in names):
             raise UsageError(f"{option}: {glob!r} matches no weight; they have names like {names[len(names) // 2]}")
-    return {name for name in names if any(fnmatchcase(name, glob) for glob in globs)}
+    return {name for name in names if any(_matches(name, glob) for glob in globs)}
+
+
+def _matches(name: str, glob: str) -> bool:
+    """Tells whether a glob takes a weight. One that starts with mod/ also takes it by its name in the original."""
+    if glob.startswith(WEIGHT_PREFIX) and fnmatchcase(original_weight_name(name), glob.removesuffix(":0")):
+        return True
+    return fnmatchcase(name, glob)

@@ -74,8 +74,8 @@ class ParallelStep(Step):
         sums = self._sum_over_ranks(batches)
         if not self.muon.rounds:
             return self._compiled_update(sums, rate, average_rate)
-        gradients, _ = sums
         scaling = self._compiled_scaling(sums)
+        gradients = sums[0] | scaling.penalised
 
         def orthogonalise(names: list[str]) -> tf.Tensor:
             velocities = [self._velocities[name].value() for name in names]

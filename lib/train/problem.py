@@ -27,6 +27,7 @@ class Problem(ABC):
     sides = 2  # The number of sides in each example.
     targets: Sequence[int] = (-1,)  # The indices of the sides whose tokens are counted.
     value_count = 0  # The number of further values that each example brings, in `Batch.values`.
+    prefers_latest = False  # If so, the newest weights count as the best, unless the user names a metric.
 
     def __init__(self, weights: dict[str, tf.Variable]) -> None:
         self.weights = weights
@@ -52,3 +53,14 @@ class Problem(ABC):
     def divisor(self, tokens: tf.Tensor) -> tf.Tensor:
         """Returns what the summed gradient of an update with that many target `tokens` is divided by."""
         return tokens
+
+    def penalty(self) -> tf.Tensor | None:
+        """Returns any term of the loss that depends on the `weights` alone, as a float32 scalar.
+
+        It counts once in each update, whatever the number of batches, and is not divided by the `divisor`.
+        """
+        return None
+
+    def peak_rates(self) -> dict[str, float]:
+        """Returns, by name, the highest learning rate of those weights for which the run's own would not do."""
+        return {}

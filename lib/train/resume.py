@@ -74,8 +74,8 @@ def resume(run: Run, snapshot: Snapshot) -> None:
 
 def start_from(run: Run, start: Start) -> None:
     """Gives a new run its first weights, and perhaps the optimizer's state and the step."""
-    weights = start.weights
     variables = run.step.weights
+    weights = values_of({name: variables[name] for name in start.optional}) | start.weights
     if run.settings.pre_init_partial:
         skipped = misfits(weights, variables)
         if skipped.keys() >= variables.keys():

@@ -11,6 +11,7 @@ _POLICIES_WITH_WARMUP = frozenset(
 )
 _MAX_EXPONENT = 50  # This keeps warmup_expup's rate finite.
 _MIN_DECAY_LENGTH = 1e-12  # This keeps warmup_linear from dividing by 0 if its warm-up fills the run.
+_USUAL_WARMUP = 4000  # This many updates stand in for a warm-up that is not given in updates.
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,14 @@ class Schedule:
     def rate(self, before: Clock, after: Clock) -> float:
         """Returns the learning rate of the update that leads from `before` to `after`."""
         return self.settings.learning_rate * self._factor(before, after)
+
+    @property
+    def peak_rate(self) -> float:
+        """The rate at the end of any warm-up. Only t2t_noam's is not the setting `learning_rate` itself."""
+        if self.settings.decay_policy != "t2t_noam":
+            return self.settings.learning_rate
+        share_per_update = self.settings.decay_steps.count(Clock(1)) or 1 / _USUAL_WARMUP
+        return float(self.settings.learning_rate * (share_per_update / self.width) ** 0.5)
 
     def is_warming_up(self, clock: Clock) -> bool:
         """Tells whether the policy starts with a low rate, and is still within its first decay-steps."""

@@ -41,11 +41,13 @@ class BatchTooLargeError(tf.errors.ResourceExhaustedError):
 
 
 class Scaling(NamedTuple):
-    """What an update must know of the whole gradient before it can change any weight. All three are scalars."""
+    """What an update must know of the whole gradient before it can change any weight."""
 
-    factor: Any  # This turns the summed gradients into their mean, within the limit on the global norm.
+    factor: Any  # This scalar turns the summed gradients into their mean, within the limit on the global norm.
     norm: Any  # The mean gradient's, before that limit.
     is_finite: Any
+    penalty: Any  # The problem's, or None.
+    penalised: Tensors  # These take the place of the summed gradients of the weights on which the penalty depends.
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ class Step:
         """Makes one update from this rank's `batches`, and returns its results without waiting for them.
 
         They are each counter's mean per token, `GradientNorm`, and `skipped`, which is 1 if nothing was changed
-        because the loss or the gradient was not finite.
+        because the loss or the gradient was not finite. Any `penalty` of the problem is among them, and in `loss`.
 
         If any rank runs out of memory while it computes gradients, all ranks raise `BatchTooLargeError`. Nothing has
         then changed and no message is left in flight, so all may call again, each with any number of smaller batches.
@@ -180,23 +182,38 @@ class Step:
 
     def _scaling(self, sums: Sums) -> Scaling:
         gradients, counters = sums
-        factor = 1 / self.problem.divisor(counters["tokens"])
-        norm = tf.linalg.global_norm(list(gradients.values())) * factor
+        divisor = self.problem.divisor(counters["tokens"])
+        factor = 1 / divisor
+        penalty, penalty_gradients = self._penalty()
+        penalised = {name: gradients[name] + divisor * gradient for name, gradient in penalty_gradients.items()}
+        norm = tf.linalg.global_norm(list((gradients | penalised).values())) * factor
         is_finite = tf.math.is_finite(norm) & tf.math.is_finite(counters["loss"])
         if max_norm := self.optimizer.options.clip_global_norm:
             factor *= tf.minimum(1.0, max_norm / norm)
-        return Scaling(factor, norm, is_finite)
+        return Scaling(factor, norm, is_finite, penalty, penalised)
+
+    def _penalty(self) -> tuple[tf.Tensor | None, Tensors]:
+        """Returns the problem's penalty, and its gradients for those trained weights on which it depends."""
+        with tf.GradientTape() as tape:
+            penalty = self.problem.penalty()
+        if penalty is None:
+            return None, {}
+        gradients = tape.gradient(penalty, self.optimizer.weights)
+        return penalty, {name: tf.convert_to_tensor(x) for name, x in gradients.items() if x is not None}
 
     def _scaled_update(
         self, sums: Sums, scaling: Scaling, rate: tf.Tensor, average_rate: tf.Tensor, orthogonal: Stacks = ()
     ) -> tf.Tensor:
         """Does the rest of `_update`. With `orthogonal`, Muon's iterations have been made already."""
         gradients, counters = sums
-        factor, norm, is_finite = scaling
+        factor, norm, is_finite, penalty, penalised = scaling
+        gradients = gradients | penalised
         self._apply_if(is_finite, lambda: self._apply(gradients, factor, rate, average_rate, orthogonal))
         if self.hardware.precision == "float16":
             self.loss_scale.assign(self.loss_scale * tf.where(is_finite, _LOSS_SCALE_GROWTH, _LOSS_SCALE_BACKOFF))
         means = {name: total / counters["tokens"] for name, total in counters.items() if name != "tokens"}
+        if penalty is not None:
+            means |= {"loss": means["loss"] + penalty, "penalty": penalty}
         results = means | {"GradientNorm": norm, "skipped": tf.cast(~is_finite, tf.float32)}
         self._result_names = list(results)
         return tf.stack(list(results.values()))

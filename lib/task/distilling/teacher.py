@@ -35,7 +35,7 @@ class Teacher:
         members = load_ensemble(WeightsChoice(folder=folders[0]), folders[1:], TranslationSpec, {})
         if members[0].spec.factors:
             raise UsageError(f"{folders[0]} reads factors, which a CTranslate2 export cannot; it cannot be distilled")
-        return Teacher(folders, members)
+        return Teacher(folders, [member.without_gates() for member in members])  # A student inherits no gates.
 
     @property
     def spec(self) -> TranslationSpec:

@@ -28,6 +28,8 @@ class WindowSettings:
 class LanguageModelHp(WindowSettings, ModelHp):
     """A language model's hyperparameters are the Transformer's and those of its windows."""
 
+    ATTENTION_TYPES = ("dec-self",)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.stride > self.window:
@@ -72,4 +74,4 @@ class LanguageModelSpec(ModelSpec):
     def weight_names(self) -> list[str]:
         """Returns the names that the network's weights will have."""
         decoder = stack_names("decoder", self.hp, self.hp.num_layers_dec, has_source=False)
-        return ["embedding/table", *decoder, *output_names(self.hp)]
+        return ["embedding/table", *decoder, *output_names(self.hp), *self.hp.gate_names]

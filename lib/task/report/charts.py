@@ -19,6 +19,7 @@ _LEAST_RANGE = 1e-3  # Values that differ by less than this share of their size 
 _ZERO = 1e-12  # Smaller values are drawn as zero.
 _CHARTED_SCORES = ("BLEU", "chrF", "loss")
 _TRAINING_TITLES = {
+    "Heads/open": "Open heads in the gated layers",
     "Train/loss": "Training loss",
     "Train/LearningRate": "Learning rate",
     "Time/tokens_per_second": "Target tokens a second",

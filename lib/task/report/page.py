@@ -13,6 +13,7 @@ from ...settings.schema import setting
 from ...settings.sources import require
 from . import charts, tables
 from .dev_text import text_files, training_files
+from .heads import head_maps
 from .sentences import rank_sentences
 from .stored_run import StoredRun, distinct_names
 
@@ -63,6 +64,7 @@ def _parts(runs: Sequence[StoredRun], sentence_count: int) -> dict[str, Any]:
         "signatures": tables.side_by_side(runs, tables.signature_cells),
         "charts": charts.charts(runs),
         "plot": {"left": charts.LEFT, "right": charts.RIGHT, "bottom": charts.BOTTOM},
+        "heads": [head_maps(run) for run in runs],
         "plan": tables.side_by_side(runs, tables.plan_cells),
         "corpora": [tables.corpus_counts(run) for run in runs],
         "training_files": [training_files(run) for run in runs],

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from ...data.lengths import LENGTH_OFFSET
 from ...settings.model import ModelHp
-from ...settings.original import REFUSED_HP, IdleHp
+from ...settings.original import IdleHp
 from ...settings.schema import setting
 
 MAX_OUTPUT_TOKENS = 10_000  # The search sets memory aside for the longest translation that it allows.
@@ -85,5 +85,3 @@ class SamplingSettings:
 @dataclass(frozen=True)
 class TranslationHp(IdleHp, SearchSettings, ModelHp):
     """A translation model's hyperparameters are the Transformer's, and the defaults for its search."""
-
-    REFUSED: ClassVar[dict[str, str]] = REFUSED_HP

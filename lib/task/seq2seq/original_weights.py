@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from ...settings.heads import GATE_WEIGHT
 from ...train.checkpoints import Arrays
 from .hp import TranslationHp
 
@@ -23,6 +24,7 @@ _RENAMES = (
     (r"/query_conv/", "/query/"),
     (r"/conv1/", "/expand/"),
     (r"/(conv2|out_conv)/", "/output/"),
+    (r"/gate/log_a$", f"/{GATE_WEIGHT}"),
     (r"/W$", "/kernel"),
     (r"/b$", "/bias"),
 )
@@ -47,7 +49,7 @@ def convert(arrays: Arrays, hp: TranslationHp) -> Arrays:
             weights["embedding/table"] = array
         elif name == "output/table":  # Ours is [vocabulary, width], like an embedding table.
             weights[name] = array.T
-        elif name.endswith("bias"):
+        elif name.endswith(("bias", GATE_WEIGHT)):
             weights[name] = array.ravel()
         else:
             weights[name] = array

@@ -96,9 +96,11 @@ class TranslationSpec(ModelSpec):
         tables["embedding/table"] = max(self.target, self.source, key=len)
         return tables | {f"encoder/factor-{number}/table": voc for number, voc in enumerate(self.factors, 1)}
 
-    def read_weights(self, path: Path, prefix: str = "", partly: bool = False, parent: Self | None = None) -> Arrays:
+    def read_weights(
+        self, path: Path, prefix: str = "", partly: bool = False, parent: Self | None = None, any_gates: bool = False
+    ) -> Arrays:
         """Reads a file of our weights or of the original's, and returns them under our names."""
-        arrays = super().read_weights(path, prefix, partly, parent)
+        arrays = super().read_weights(path, prefix, partly, parent, any_gates)
         return original_weights.convert(arrays, self.hp) if original_weights.is_original(arrays) else arrays
 
     def with_length_ratios(self, usual: Sequence[Sequence[float]], earlier: ModelSpec | None) -> Self:
@@ -150,6 +152,7 @@ class TranslationSpec(ModelSpec):
         names += stack_names("encoder", hp, hp.num_layers_enc, has_source=False)
         names += stack_names("decoder", hp, hp.num_layers_dec, has_source=True)
         names += output_names(hp)
+        names += hp.gate_names
         if self.kind == "pointer_generator":
             names += dense_names("gate", has_bias=True)
         return names

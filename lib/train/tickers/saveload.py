@@ -105,6 +105,7 @@ class BestWeights(Ticker):
 
     metric: Metric
     keep: int
+    prefers_latest: bool = False  # If so, the weights that were scored last count as the best.
 
     def after_dev_run(self, run: Run, dev: DevRun) -> None:
         """Writes the scored weights if they are the best, or among the `keep` best."""
@@ -117,7 +118,8 @@ class BestWeights(Ticker):
 
         def write() -> None:
             self._change_metric(checkpoints)
-            if self.metric.beats(standing, self._standing(checkpoints, checkpoints.model("best"))):
+            best = self._standing(checkpoints, checkpoints.model("best"))
+            if self.prefers_latest or self.metric.beats(standing, best):
                 checkpoints.write_weights("best", weights, **label)
             if self.keep:
                 new = checkpoints.model(f"best-{step}")

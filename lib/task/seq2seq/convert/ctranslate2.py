@@ -18,6 +18,7 @@ def _check(settings: ExportSettings) -> None:
 
 
 def _write(loaded: LoadedWeights[TranslationSpec], folder: Path, settings: ExportSettings) -> None:
+    loaded = loaded.without_gates()  # The description must be of the model that is written.
     write_model(loaded, folder, settings.int8)
     write_tokenizer_files(loaded.spec, folder)
     spec = without_paths(loaded.spec)

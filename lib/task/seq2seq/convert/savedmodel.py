@@ -26,7 +26,7 @@ def _write(loaded: LoadedWeights[TranslationSpec], folder: Path, settings: Expor
 
     precision = "float32" if settings.precision == "auto" else settings.precision
     with tf.device("/cpu:0"):
-        network = load_network(loaded)
+        network = load_network(loaded.without_gates())
         signatures = {"serving_default": serving_function(network, loaded.spec, precision)}
         module = tf.Module()
         module.weights = list(network.weights.values())

@@ -65,6 +65,7 @@ def write_model(loaded: LoadedWeights[TranslationSpec], folder: Path, int8: bool
     check_convertible(loaded.spec)
     from ctranslate2 import specs
 
+    loaded = loaded.without_gates()
     try:
         model = specs.TransformerSpec(*(_Stack(loaded, side, specs).spec for side in ("encoder", "decoder")))
     except KeyError as error:
