@@ -1,7 +1,7 @@
 """Defines what the stream of batches draws from: the lines of a corpus, or a weighted mixture of corpora."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Protocol
 
@@ -107,10 +107,8 @@ class Mixture:
         """Returns the examples as a batch, grouped by corpus."""
         groups = self._by_corpus(names)
         batches = [corpus.take(names[index] % _NAMES_PER_CORPUS, epoch) for corpus, index in groups]
-        sides = tuple(map(Ragged.join, zip(*(batch.sides for batch in batches))))
         grouped_names = np.concatenate([names[index] for _, index in groups])
-        values = tuple(map(np.concatenate, zip(*(batch.values for batch in batches))))
-        return Batch(sides, scramble(grouped_names), values)
+        return replace(Batch.join(batches), keys=scramble(grouped_names))
 
     def order_of_take(self, names: Array) -> Array:
         """Returns for each example that `take` gives its index in `names`."""

@@ -86,6 +86,13 @@ class Batch:
         """Builds a batch whose dropout keys are just the examples' indices, as suffices outside training."""
         return Batch(sides, np.arange(len(sides[0]), dtype=np.uint64))
 
+    @staticmethod
+    def join(parts: Sequence[Batch]) -> Batch:
+        """Returns the examples of all `parts`, one part after another, without their samples of words."""
+        sides = tuple(map(Ragged.join, zip(*(part.sides for part in parts))))
+        values = tuple(map(np.concatenate, zip(*(part.values for part in parts))))
+        return Batch(sides, np.concatenate([part.keys for part in parts]), values)
+
     def __len__(self) -> int:
         return len(self.keys)
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ..errors import UsageError
 from . import schema
 from .layering import DEPTHS, WIDTHS, override_hp
+from .risk import RiskOptions
 from .schema import setting
 
 _SINUSOID_BASE = 1e4
@@ -114,7 +115,7 @@ class ModelHp(Custom, Regularisation, Architecture):
 
 
 @dataclass(frozen=True)
-class ProblemOptions:
+class ProblemOptions(RiskOptions):
     """The keys of `problem-opts`."""
 
     sum_loss: bool = setting(False, "Do not divide the loss by the number of tokens.")

@@ -10,8 +10,13 @@ _PACKAGE = "lib.task.seq2seq."
 MODEL_ALIASES: dict[str, tuple[str, dict[str, Any]]] = {
     f"{_PACKAGE}models.transformer.Model": ("transformer", {}),
     f"{_PACKAGE}models.transformer_head_gates.Model": ("transformer", {"res_steps": "nlda"}),
+    f"{_PACKAGE}models.transformer_lrp.Model": ("transformer", {}),
 }
-PROBLEM_ALIASES = {f"{_PACKAGE}problems.default.DefaultProblem": "default"}
+PROBLEM_ALIASES = {
+    f"{_PACKAGE}problems.default.DefaultProblem": "default",
+    f"{_PACKAGE}problems.mrt.MRTProblem": "mrt",
+}
+PROBLEM_DEFAULTS = {"score": "token_bleu"}  # The original's problem classes have these options, unless given others.
 
 REFUSED_FLAGS = dict.fromkeys(
     ("unk_num", "t2t_batches", "t2t_batches_start", "align"), "had no effect with the original's models"

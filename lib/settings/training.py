@@ -13,7 +13,7 @@ from .augmentation import AugmentationSettings
 from .data import DataSettings
 from .duration import parse_duration
 from .model import ProblemOptions
-from .original import REFUSED_FLAGS, IdleOptimizerOptions
+from .original import PROBLEM_DEFAULTS, REFUSED_FLAGS, IdleOptimizerOptions, is_original_class
 from .schema import setting
 from .span import Span
 
@@ -58,7 +58,7 @@ class ModelSettings:
     ovoc: str = setting("", "Target vocabulary.")
     feat_vocs: list[str] = setting([], "Vocabulary of the next field in source tokens such as word|||tag.")
     models: dict[str, Any] = setting({}, "Several models in one run: {name: options}.")
-    problem: str = setting("default", "What is trained for: default, or your own class.")
+    problem: str = setting("default", "What is trained for: default, mrt, or your own class.")
     problem_opts: dict[str, Any] = setting({}, "The problem's options.")
 
 
@@ -330,7 +330,9 @@ class Settings(
     @property
     def problem_options(self) -> ProblemOptions:
         """The checked `problem_opts`."""
-        return schema.load(ProblemOptions, self.problem_opts, "problem option")
+        given = schema.check(ProblemOptions, self.problem_opts, "problem option")
+        defaults: dict[str, Any] = PROBLEM_DEFAULTS if is_original_class(self.problem) else {}
+        return ProblemOptions(**defaults | given)
 
     @property
     def idle_optimizer_options(self) -> list[str]:

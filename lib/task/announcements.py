@@ -46,6 +46,8 @@ def announce_result(run: Run, launch: Launch) -> None:
     label = read_label(run.folder.checkpoints.model("best"))
     if (metric := launch.plan.best_metric) and "score" in label:
         log.info("The best weights are those of step %d, with %s %.4g", label["step"], metric.tag, label["score"])
+        if label["step"] == 0:
+            log.warning("Training did not improve on the starting weights, so commands use those")
     folder = shlex.quote(str(run.folder.path))
     log.info("For a report: nmt report --folder %s --output report.html", folder, extra={"is_command": True})
     log.info("Next: %s", task_of_run(vars(run.settings)).next_command.format(folder=folder), extra={"is_command": True})

@@ -23,6 +23,7 @@ from ..errors import UsageError
 from ..hardware import Hardware, memory_advice
 from ..plugins import is_users_class, user_class
 from ..settings import schema
+from ..settings.problems import short_name
 from ..settings.training import Settings
 from ..train.checkpoints import Snapshot
 from ..train.folder import RunFolder
@@ -123,15 +124,17 @@ def train_run(run: Run, batcher: MicroBatcher, stream: CostBufferIterator | None
 def _build_problem(
     settings: Settings, task: Task[Any], models: ModelSet[Any], devices: dict[str, str]
 ) -> DefaultProblem:
-    problem_class = DefaultProblem
     if is_users_class(settings.problem):
         problem_class = user_class(settings.problem, DefaultProblem, "Problem")
+    else:
+        problem_class = task.problem_class(short_name(settings.problem))
     parts = {}
     for model in models.models:
         with on_device(devices[model.name]):
             network = task.build(model.spec, settings.seed, model.prefix)
         sides = task.model_sides(models.text_sides(model))
-        parts[model.name] = ProblemPart(network, sides, len(model.spec.vocs["source"]), devices[model.name])
+        source_size = len(model.spec.vocs["source"])
+        parts[model.name] = ProblemPart(network, sides, source_size, devices[model.name], model.spec)
     return problem_class(parts, settings.problem_options)
 
 

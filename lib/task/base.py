@@ -24,6 +24,7 @@ from .spec import ModelSpec
 
 if TYPE_CHECKING:
     from ..layers.model import Model
+    from .problem import DefaultProblem
 
 
 class EvalText(NamedTuple):
@@ -66,6 +67,7 @@ class Task[SpecType: ModelSpec](ABC):
     preset: ClassVar[str]  # The shipped config for a run that gives no hp.
     self_choosing_config: ClassVar[str] = ""  # The one for a run that gives no vocabulary either, if there is one.
     next_command: ClassVar[str] = "nmt score --folder {folder} --src FILE"  # A finished run suggests it.
+    problems: ClassVar[tuple[str, ...]] = ("default",)  # The built-in values of `--problem` that suit it.
     trains_several_models: ClassVar[bool] = False
     metric_hint: ClassVar[str] = ""  # It is added to the refusal of a best-metric that is not measured.
     score_flags: ClassVar[type]  # The record of the flags that `nmt score` takes for this task.
@@ -98,6 +100,12 @@ class Task[SpecType: ModelSpec](ABC):
     @abstractmethod
     def build(self, spec: SpecType, seed: int = 0, prefix: str = "") -> Model:
         """Builds the network with new weights, whose names start with `prefix`."""
+
+    def problem_class(self, name: str) -> type[DefaultProblem]:
+        """Returns the class of one of its `problems`."""
+        from .problem import DefaultProblem
+
+        return DefaultProblem
 
     @abstractmethod
     def evaluators(

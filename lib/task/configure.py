@@ -11,8 +11,9 @@ from ..errors import UsageError, missing_extra, unknown
 from ..plugins import is_users_class
 from ..settings import schema
 from ..settings.layering import override, override_hp, pin_shared_sizes, with_open_sizes_from
-from ..settings.model import ProblemOptions, model_options
+from ..settings.model import model_options
 from ..settings.original import PROBLEM_ALIASES
+from ..settings.problems import PROBLEMS, short_name
 from ..settings.sources import find_config, read_yaml, shipped_configs
 from ..settings.training import Settings
 from ..train.folder import ABOUT, RunFolder
@@ -71,10 +72,7 @@ def _run_to_resume(path: str) -> RunFolder | None:
 
 
 def _check(settings: Settings) -> None:
-    built_in_problems = ["default", *PROBLEM_ALIASES]
-    if settings.problem not in built_in_problems and not is_users_class(settings.problem):
-        raise unknown("problem", settings.problem, built_in_problems)
-    schema.check(ProblemOptions, settings.problem_opts, "problem option")
+    _check_problem(settings)
     if settings.wandb_project and not find_spec("wandb"):
         raise missing_extra("Weights & Biases", "wandb")
     spec_type = task_of_run(vars(settings)).spec_type
@@ -84,6 +82,25 @@ def _check(settings: Settings) -> None:
         log.info("--%s has no effect with the batch maker %s", schema.dashed(name), settings.batch_maker)
     for name in settings.idle_optimizer_options:
         log.info("%s has no effect with the optimizer %s", name, settings.optimizer)
+
+
+def _check_problem(settings: Settings) -> None:
+    """Refuses a problem that does not suit the run's models, and the options of another problem."""
+    options = settings.problem_options
+    if is_users_class(settings.problem):
+        return
+    name = short_name(settings.problem)
+    if name not in PROBLEMS:
+        raise unknown("problem", settings.problem, [*PROBLEMS, *PROBLEM_ALIASES])
+    task = task_of_run(vars(settings))
+    if name not in task.problems:
+        raise UsageError(f"{task.spec_type.DESCRIPTION} cannot be trained with the problem {name}")
+    if settings.models and not PROBLEMS[name].trains_several_models:
+        raise UsageError(f"the problem {name} trains one model; give --model in place of --models")
+    given = schema.check(type(options), settings.problem_opts)
+    for other, kind in PROBLEMS.items():
+        if other != name and (idle := given.keys() & kind.own_options):
+            raise UsageError(f"the problem option {min(idle)} needs --problem {other}")
 
 
 def _read_config_file(path: Path, has_folder_flag: bool) -> dict[str, Any]:

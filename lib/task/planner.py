@@ -9,6 +9,8 @@ from typing import Any
 from ..data.augmentation.suitability import obstacles
 from ..data.stream import CostBufferIterator
 from ..distributed.ranks import Ranks
+from ..errors import UsageError
+from ..settings.problems import problem_kind, short_name
 from ..settings.sources import require
 from ..settings.training import Settings
 from ..train.checkpoints import Snapshot, Start
@@ -69,6 +71,7 @@ class Planner:
     def begin(self, settings: Settings, stack: ExitStack) -> Launch:
         """Checks all input without TensorFlow, and claims the folder until the `stack` is closed."""
         require(settings, "folder")
+        _refuse_untrained_start(settings, self.folder)
         with self.ranks.all_cores():
             self.prepared = prepare_and_choose(settings, self.ranks.size)
         self._learns_vocabulary = _learns_vocabulary(settings)
@@ -111,6 +114,12 @@ class Planner:
 def _learns_vocabulary(settings: Settings) -> bool:
     draft = settings.draft
     return bool(draft and draft.rules == "default" and not names_vocabulary(draft.given) and not settings.feat_vocs)
+
+
+def _refuse_untrained_start(settings: Settings, folder: RunFolder) -> None:
+    has_weights = settings.init_from or settings.pre_init_model_checkpoint or folder.checkpoints.steps()
+    if problem_kind(vars(settings)).needs_trained_model and not has_weights:
+        raise UsageError(f"the problem {short_name(settings.problem)} tunes a trained model; give --init-from")
 
 
 def _read_start(settings: Settings, models: ModelSet[Any]) -> Start | None:

@@ -16,6 +16,7 @@ from ..layers.mode import Mode
 from ..layers.model import Model, Sides, labels_of
 from ..settings.model import ProblemOptions
 from ..train.problem import Problem
+from .spec import ModelSpec
 
 _SOURCE_SALT = 1  # A salt sets one use of the tokens' dropout keys apart from the others.
 _TARGET_SALT = 2
@@ -30,6 +31,7 @@ class ProblemPart:
     side_indices: Sequence[int]
     source_voc_size: int
     device: str = ""
+    spec: ModelSpec | None = None
 
     def sides(self, batch: Sides) -> list[Side]:
         """Picks this network's sides from those of a batch: its source, any factors, and its target."""
@@ -72,16 +74,12 @@ class DefaultProblem(Problem):
 
     def loss(self, sides: tuple[Side, ...], mode: Mode) -> dict[str, tf.Tensor]:
         """Returns the batch's summed `loss` and its number of target `tokens`, as float32 scalars."""
-        options = self.options
         losses = []
         tokens = []
         for part in self.parts.values():
             clean = part.sides(sides)
-            source, *factors, target = clean
             with on_device(part.device):
-                source = self._drop_words(source, options.inp_word_dropout, part.source_voc_size, _SOURCE_SALT)
-                target = self._drop_words(target, options.out_word_dropout, part.model.output.size, _TARGET_SALT)
-                losses.append(part.model.loss(clean, mode, [source, *factors, target]))
+                losses.append(part.model.loss(clean, mode, self.after_word_dropout(part, clean)))
             _, label_weights = labels_of(clean[-1])
             tokens.append(tf.reduce_sum(label_weights))
         return {"loss": tf.add_n(losses), "tokens": tf.add_n(tokens)}
@@ -93,6 +91,13 @@ class DefaultProblem(Problem):
             most_tokens = self.state["most_tokens"]
             divisor *= most_tokens.assign(tf.maximum(most_tokens, tokens)) / tokens
         return divisor
+
+    def after_word_dropout(self, part: ProblemPart, sides: Sides) -> list[Side]:
+        """Returns one network's `sides` as its embeddings read them in training."""
+        source, *factors, target = sides
+        source = self._drop_words(source, self.options.inp_word_dropout, part.source_voc_size, _SOURCE_SALT)
+        target = self._drop_words(target, self.options.out_word_dropout, part.model.output.size, _TARGET_SALT)
+        return [source, *factors, target]
 
     def _drop_words(self, side: Side, rate: float, voc_size: int, salt: int) -> Side:
         if not rate:

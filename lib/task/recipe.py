@@ -17,6 +17,7 @@ from ..settings.augmentation import AugmentationSettings
 from ..settings.duration import parse_duration
 from ..settings.layering import override
 from ..settings.model import ModelHp, ProblemOptions, model_options
+from ..settings.problems import problem_kind
 from ..settings.sources import read_yaml, shipped_configs
 from ..settings.span import Span
 from ..settings.training import Draft, OptimizerOptions, Recipe, Settings
@@ -126,6 +127,8 @@ def _with_checked_numbers(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _implied_config(given: Mapping[str, Any], parent: RunFolder | None) -> str:
     """Returns the self-choosing config of a command that names none, or nothing if it does not get one."""
+    if parent and (config := problem_kind(given).config):
+        return config
     if parent:
         # A schedule that was fitted to the parent's corpus would not suit another.
         is_fitted = (parent.read_config()[1].get("recipe") or {}).get("is_fitted")
@@ -184,6 +187,7 @@ def _compose(
     given: Mapping[str, Any], config: str, parent: RunFolder | None, read: Callable[[str], dict[str, Any]]
 ) -> Recipe:
     settings = read(config) if config else {}
+    settings = override(problem_kind(override(settings, given)).settings, settings)
     if parent:
         is_own_folder = parent.path == Path(given.get("folder", ""))
         return Recipe(config, override(inherited_settings(parent, keeps_frozen=is_own_folder), settings))
@@ -198,6 +202,8 @@ def _compose(
 def inherited_settings(folder: RunFolder, keeps_frozen: bool = False) -> dict[str, Any]:
     """Returns the settings that a run takes from the folder whose model it fine-tunes."""
     values = {name: value for name, value in folder.read_config()[0].items() if name in _INHERITED}
+    if not (kind := problem_kind(values)).is_inherited:
+        values |= {"problem": "default", "problem_opts": _without(values.get("problem_opts", {}), kind.own_options)}
     if not keeps_frozen:  # What the parent held still was its own choice.
         values["optimizer_opts"] = _without(values.get("optimizer_opts", {}), ("frozen", "rate_factors"))
     return values

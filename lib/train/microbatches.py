@@ -3,6 +3,7 @@
 The update keeps its examples, and dropout depends only on each example's key. So the weights change only by rounding.
 """
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -43,6 +44,7 @@ class MicroBatcher(Ticker):
 
     def __post_init__(self) -> None:
         self._ranks = self.step.reducer.ranks
+        self._maker = self.step.problem.example_maker(self.step.hardware)
         sizes = f"batches of {self.settings.batch_len} tokens or {self.settings.batch_size} examples"
         self.conditions = self._ranks.broadcast(f"{self.step.hardware}; {sizes}")
 
@@ -53,7 +55,11 @@ class MicroBatcher(Ticker):
             log.info("Each batch is still cut into %d, to fit in memory", self.splits)
 
     def lay_out(self, batch: Batch) -> LaidOutBatch:
-        """Cuts a batch into micro-batches, and lays out each lane's share of each. Any thread may call this."""
+        """Readies a batch of the corpus for `update`, as far as can be done ahead of need. Any thread may call this."""
+        return LaidOutBatch(batch, 0, []) if self._maker else self._cut(batch)
+
+    def _cut(self, batch: Batch) -> LaidOutBatch:
+        """Cuts a batch into micro-batches, and lays out each lane's share of each."""
         splits = self.splits
         shapes = self._shapes(splits)
         micro_batches = batch.split(splits) if splits > 1 else [batch]
@@ -61,9 +67,13 @@ class MicroBatcher(Ticker):
 
     def update(self, batches: Sequence[LaidOutBatch], rate: float, average_rate: float) -> dict[str, SupportsFloat]:
         """Makes one update from this rank's `batches`, and returns the step's results. All ranks call it."""
+        if self._maker and batches:
+            examples = self._maker([laid.batch for laid in batches])
+            tokens = max(len(side.ids) for side in examples.sides)
+            batches = [self._cut(batch) for batch in examples.split(math.ceil(tokens / self._maker.batch_len))]
         while True:
             # Batches are laid out ahead of need, so some may date from before the last halving.
-            batches = [laid if laid.splits == self.splits else self.lay_out(laid.batch) for laid in batches]
+            batches = [laid if laid.splits == self.splits else self._cut(laid.batch) for laid in batches]
             with suppress(BatchTooLargeError):
                 return self.step([micro for laid in batches for micro in laid.micro_batches], rate, average_rate)
             self._halve(batches)
@@ -82,6 +92,8 @@ class MicroBatcher(Ticker):
         if self.step.hardware.compile != "step":
             return TightShapes()
         budget = self.settings.batch_len if MAKERS[self.settings.batch_maker].has_budget else 0
+        if self._maker:
+            budget = self._maker.batch_len
         return FewShapes(min(budget, int(_UNEVENNESS * budget / splits)))
 
     def _lay_out_for_lanes(self, batch: Batch, shapes: TightShapes) -> LaneBatches:

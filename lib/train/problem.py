@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Protocol
 
 import tensorflow as tf
 
 from ..data.packing import Side
 from ..data.ragged import Batch
+from ..hardware import Hardware
 from ..layers.mode import Mode
 
 _PER_TOKEN = tf.TensorSpec([None], tf.int32)
@@ -21,12 +23,22 @@ SIDE_SPEC = Side(
 )
 
 
+class ExampleMaker(Protocol):
+    """Makes the examples that an update trains on, where those depend on the weights."""
+
+    batch_len: int  # Its examples go into micro-batches of about so many tokens on each side.
+
+    def __call__(self, batches: Sequence[Batch]) -> Batch:
+        """Returns the examples for this rank's `batches` of the corpus, with the weights as they are now."""
+
+
 class Problem(ABC):
     """A problem defines the loss that training minimises over its `weights`."""
 
     sides = 2  # The number of sides in each example.
     targets: Sequence[int] = (-1,)  # The indices of the sides whose tokens are counted.
     value_count = 0  # The number of further values that each example brings, in `Batch.values`.
+    work_per_token: float = 1  # A token of the corpus takes about so many times as long as with a cross-entropy.
 
     def __init__(self, weights: dict[str, tf.Variable]) -> None:
         self.weights = weights
@@ -41,6 +53,10 @@ class Problem(ABC):
     def prepare(self, batch: Batch) -> Batch:
         """Returns the batch with anything that the loss must know of all of it, before it is split between lanes."""
         return batch
+
+    def example_maker(self, hardware: Hardware) -> ExampleMaker | None:
+        """Returns what makes each update's examples from its batches, unless the loss takes those as they are."""
+        return None
 
     @abstractmethod
     def loss(self, sides: tuple[Side, ...], mode: Mode) -> dict[str, tf.Tensor]:

@@ -32,13 +32,17 @@ class Scorer:
     """Scores examples in batches of about `batch_len` tokens.
 
     All ranks must call it with the same examples, and they divide the work between them.
+    With `training`, the model has the dropout that the examples' keys give it in the training step.
     """
 
-    def __init__(self, model: Predictor, hardware: Hardware, ranks: Ranks, batch_len: int) -> None:
+    def __init__(
+        self, model: Predictor, hardware: Hardware, ranks: Ranks, batch_len: int, training: bool = False
+    ) -> None:
         self.model = model
         self.hardware = hardware
         self.ranks = ranks
         self.batch_len = batch_len
+        self.training = training
         self._traced = cache(self._trace)
 
     def tokens(self, examples: Batch, with_ranks: bool = True) -> Array:
@@ -82,7 +86,8 @@ class Scorer:
 
     def _scores(self, with_ranks: bool, sides: tuple[Side, ...]) -> tf.Tensor:
         """Computes the rows of `tokens` for one batch, including its padding."""
-        logits = self.model.logits(sides, Mode(self.model.weights.values(), self.hardware.precision))
+        mode = Mode(self.model.weights.values(), self.hardware.precision, self.training)
+        logits = self.model.logits(sides, mode)
         label_logits = tf.gather(logits, tf.maximum(sides[-1].ids, 0), batch_dims=1)
         rows = [label_logits - kernels.log_sum_exp(logits)[:, 0]]
         if with_ranks:

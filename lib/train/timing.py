@@ -18,7 +18,7 @@ class Pace(NamedTuple):
     """What an update takes and achieves on average."""
 
     seconds: float
-    tokens: float  # These are the real target tokens, over all ranks.
+    tokens: float  # These are the real target tokens over all ranks, times the problem's `work_per_token`.
     epochs: float
 
 
@@ -30,7 +30,7 @@ def time_updates(batcher: MicroBatcher, updates: Iterator[Update], ranks: Ranks,
     variables = batcher.step.weights | batcher.step.state
     before = values_of(variables)
     durations: list[float] = []
-    tokens = 0
+    tokens = 0.0
     is_done = False
     while not is_done:
         began = time.monotonic()
@@ -38,7 +38,7 @@ def time_updates(batcher: MicroBatcher, updates: Iterator[Update], ranks: Ranks,
         results = batcher.update(update.batches, rate=0.0, average_rate=0.0)
         float(results["loss"])  # Reading the loss waits for the device.
         durations.append(time.monotonic() - began)
-        tokens += update.tokens
+        tokens += update.tokens * batcher.step.problem.work_per_token
         has_enough = len(durations) >= _MIN_UPDATES and sum(durations[1:]) >= seconds
         is_done = ranks.broadcast(has_enough or len(durations) >= most)
     assign(variables, before)

@@ -27,6 +27,7 @@ from .spec import TranslationSpec
 from .translator import ScoreSettings, Translator, TranslatorSettings
 
 if TYPE_CHECKING:
+    from ..problem import DefaultProblem
     from .models.transformer import Transformer
 
 
@@ -53,6 +54,7 @@ class TranslationTask(Task[TranslationSpec]):
     preset = "small"
     self_choosing_config = "default"
     next_command = "nmt translate --folder {folder} --input FILE"
+    problems = (*Task.problems, "mrt")
     trains_several_models = True
     metric_hint = " (BLEU and chrF need --translate-dev)"
     score_flags = _ScoreFlags
@@ -105,6 +107,12 @@ class TranslationTask(Task[TranslationSpec]):
         from .models.building import build_network
 
         return build_network(spec, seed, prefix)
+
+    def problem_class(self, name: str) -> type[DefaultProblem]:
+        """Translation also has minimum risk training."""
+        from .risk.problem import MinimumRiskProblem
+
+        return MinimumRiskProblem if name == "mrt" else super().problem_class(name)
 
     def evaluators(
         self,
