@@ -74,7 +74,8 @@ def assemble_run(launch: Launch, batcher: MicroBatcher, ranks: Ranks, folder: Ru
     run = Run(settings, ranks, folder, step, schedule, plan.corpus, plan.history, user_tickers=user_tickers)
     networks = {name: part.model for name, part in cast(DefaultProblem, step.problem).parts.items()}
     evaluators = task_of_run(vars(settings)).evaluators(models, networks, plan.dev_sets, settings, step.hardware, ranks)
-    run.tickers = [batcher, *_tickers_in_order(run, plan, evaluators, started)]
+    waits = WaitTicker(settings.time_every_steps, batcher)
+    run.tickers = [batcher, *_tickers_in_order(run, plan, evaluators, started), waits]
     if isinstance(plan.origin, Snapshot):
         resume(run, plan.origin)
     elif plan.origin:
@@ -207,7 +208,6 @@ def _tickers_in_order(run: Run, plan: Plan, evaluators: Evaluators, started: flo
     yield from evaluators.final_tickers
     if plan.test_sets:
         yield FinalTest([evaluators.loss, *evaluators.other_measures], plan.test_sets)
-    yield WaitTicker(settings.time_every_steps)
 
 
 def _reporting_tickers(settings: Settings, plan: Plan) -> Iterator[Ticker]:

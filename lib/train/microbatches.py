@@ -4,6 +4,7 @@ The update keeps its examples, and dropout depends only on each example's key. S
 """
 
 import math
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -43,6 +44,7 @@ class MicroBatcher(Ticker):
     conditions: str = saved("")  # The hardware and the batches for which that number was found.
 
     def __post_init__(self) -> None:
+        self.began = 0.0  # When the last update began, on the monotonic clock.
         self._ranks = self.step.reducer.ranks
         self._maker = self.step.problem.example_maker(self.step.hardware)
         sizes = f"batches of {self.settings.batch_len} tokens or {self.settings.batch_size} examples"
@@ -67,6 +69,7 @@ class MicroBatcher(Ticker):
 
     def update(self, batches: Sequence[LaidOutBatch], rate: float, average_rate: float) -> dict[str, SupportsFloat]:
         """Makes one update from this rank's `batches`, and returns the step's results. All ranks call it."""
+        self.began = time.monotonic()
         if self._maker and batches:
             examples = self._maker([laid.batch for laid in batches])
             tokens = max(len(side.ids) for side in examples.sides)

@@ -3,7 +3,6 @@
 `parallel_step.py` builds on it for several ranks.
 """
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -85,8 +84,7 @@ class Step:
             **{f"problem/{name}": variable for name, variable in problem.state.items()},
             **{f"average/{name}": variable for name, variable in self.average.items()},
         }
-        self.began = 0.0  # When the last update began, on the monotonic clock.
-        self.seconds_waited = 0.0  # How long it waited for tensors from other ranks.
+        self.seconds_waited = 0.0  # How long the last update waited for tensors from other ranks.
         self._muon_dtype = tf.bfloat16 if hardware.precision == "bfloat16" else tf.float32
         self._lanes = ThreadPoolExecutor(hardware.lanes)
         self._compiled_gradients = self._compile(self._gradients).get_concrete_function(problem.batch_spec)
@@ -103,7 +101,6 @@ class Step:
         then changed and no message is left in flight, so all may call again, each with any number of smaller batches.
         Any other error, even a plain `ResourceExhaustedError` from the optimizer, is one rank's alone and ends the job.
         """
-        self.began = time.monotonic()
         # These come first because a copy to a GPU waits for the work queued there.
         rates = tf.constant(rate), tf.constant(average_rate)
         results = self._make_update(batches, *rates)

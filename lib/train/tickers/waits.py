@@ -8,6 +8,7 @@ import numpy as np
 
 from ...console import log
 from ...settings.span import Span
+from ..microbatches import MicroBatcher
 from ..run import Run
 from .base import Ticker
 
@@ -48,6 +49,7 @@ class WaitTicker(Ticker):
     """
 
     interval: Span
+    batcher: MicroBatcher
 
     def on_started(self, run: Run) -> None:
         """Starts the first interval."""
@@ -74,7 +76,7 @@ class WaitTicker(Ticker):
     def after_train_batch(self, run: Run) -> None:
         """Logs the shares at the end of each interval."""
         self._updates += 1
-        self._data_seconds = max(0.0, run.step.began - self._began)
+        self._data_seconds = max(0.0, self.batcher.began - self._began)
         self._transfer_seconds = run.step.seconds_waited
         if run.is_due(self.interval):
             causes = list(_ADVICE) if run.ranks.size > 1 else ["data"]

@@ -14,6 +14,7 @@ from ....data.voc import EOS, UNK
 from ....layers import kernels
 from ....layers.views import LiveHypotheses
 from ..hp import SamplingSettings
+from .drawing import draw
 
 IMPOSSIBLE = -1e30  # This stands for the logarithm of zero, in logits, log-probabilities and scores.
 ABSENT = -1  # This id pads prefixes and terms.
@@ -122,8 +123,7 @@ class SamplingStrategy(BeamStrategy):
         probs = tf.nn.softmax(logits / sampling.temperature)
         if sampling.top_p < 1:
             probs = tf.where(tf.cumsum(probs, 1, exclusive=True) < sampling.top_p, probs, 0.0)
-        cumulative = tf.cumsum(probs, 1)
-        drawn = tf.searchsorted(cumulative, self._uniform(prediction.live, guide, position) * cumulative[:, -1:])
+        drawn = draw(probs, self._uniform(prediction.live, guide, position))
         if sorted_ids is not None:
             drawn = tf.gather(sorted_ids, drawn, batch_dims=1)
         ids = tf.gather(drawn, prediction.live.rows)
