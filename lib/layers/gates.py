@@ -45,9 +45,9 @@ class ConcreteGates:
         self.heads = heads
 
     def __call__(self, view: View, mode: Mode) -> tf.Tensor:
-        """Returns the gates [heads], which have noise only in training."""
+        """Returns the gates [heads], which have noise only in training, on a batch with a key."""
         noise = None
-        if mode.training:
+        if mode.training and view.batch_key is not None:
             noise = kernels.uniform(kernels.spread_keys(view.batch_key, tf.range(self.heads)), self.salt)
         return hard_concrete(mode.exact(self.log_alpha), noise)
 

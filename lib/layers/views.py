@@ -25,8 +25,8 @@ class View(Protocol):
         """The seed [tokens] of each token's dropout."""
 
     @property
-    def batch_key(self) -> tf.Tensor:
-        """The scalar seed of the noise that a whole training batch shares."""
+    def batch_key(self) -> tf.Tensor | None:
+        """The scalar seed of the noise that a whole training batch shares, if it has such noise."""
 
     def sinusoids(self, frequencies: np.ndarray, dtype: tf.DType) -> tf.Tensor:
         """Returns the sines and cosines of each token's position, which broadcast to [tokens, 2 * frequencies]."""
@@ -78,7 +78,7 @@ class GridView(_Grid):
         super().__init__(side.grid, side.cells, heads)
         self.side = side
         self.dropout_keys = side.keys
-        self.batch_key = side.batch_key
+        self.batch_key = None if isinstance(side.batch_key, tuple) else side.batch_key
         self._examples = tf.gather(side.examples, side.grid)  # [rows, length], with 0 in the empty cells.
         self._sinusoids: dict[bytes, tf.Tensor] = {}
 
@@ -152,7 +152,7 @@ class StepView:
     position: tf.Tensor
     heads: int
     dropout_keys: tf.Tensor = None  # A search has no dropout.
-    batch_key: tf.Tensor = None  # Nor has it any other noise.
+    batch_key: tf.Tensor | None = None  # Nor has it any other noise.
 
     def sinusoids(self, frequencies: np.ndarray, dtype: tf.DType) -> tf.Tensor:
         """Returns the sines and cosines [1, 2 * frequencies] of the position that all tokens share."""

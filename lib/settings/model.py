@@ -12,6 +12,7 @@ from ..errors import UsageError
 from . import schema
 from .heads import PLACES, AliveHeads, AttentionType, GatedLayer, PruningOptions, list_gated_layers
 from .layering import DEPTHS, WIDTHS, override_hp
+from .risk import RiskOptions
 from .schema import setting
 
 _SINUSOID_BASE = 1e4
@@ -136,7 +137,7 @@ class ModelHp(Custom, Regularisation, Architecture):
 
 
 @dataclass(frozen=True)
-class ProblemOptions(PruningOptions):
+class ProblemOptions(RiskOptions, PruningOptions):
     """The keys of `problem-opts`."""
 
     sum_loss: bool = setting(False, "Do not divide the loss by the number of tokens.")

@@ -11,15 +11,15 @@ _PACKAGE = "lib.task.seq2seq."
 MODEL_ALIASES: dict[str, tuple[str, dict[str, Any]]] = {
     f"{_PACKAGE}models.transformer.Model": ("transformer", {}),
     f"{_PACKAGE}models.transformer_head_gates.Model": ("transformer", {"res_steps": "nlda"}),
+    f"{_PACKAGE}models.transformer_lrp.Model": ("transformer", {}),
 }
 PROBLEM_ALIASES = {
     f"{_PACKAGE}problems.default.DefaultProblem": "default",
     f"{_PACKAGE}problems.concrete.ConcreteProblem": "concrete",
+    f"{_PACKAGE}problems.mrt.MRTProblem": "mrt",
 }
-# Under the original's name, a problem has the original's defaults where ours differ.
-PROBLEM_DEFAULTS: dict[str, dict[str, Any]] = {
-    f"{_PACKAGE}problems.concrete.ConcreteProblem": {"concrete_coef": 1.0, "gate_rate": 0.0},
-}
+# The original's problem classes have these options, unless given others.
+PROBLEM_DEFAULTS = {"score": "token_bleu", "concrete_coef": 1.0, "gate_rate": 0.0}
 
 REFUSED_FLAGS = dict.fromkeys(
     ("unk_num", "t2t_batches", "t2t_batches_start", "align"), "had no effect with the original's models"

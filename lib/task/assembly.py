@@ -21,8 +21,9 @@ from ..distributed.ranks import Ranks
 from ..distributed.reducers import choose_reducer
 from ..errors import UsageError
 from ..hardware import Hardware, memory_advice
-from ..plugins import user_class
+from ..plugins import is_users_class, user_class
 from ..settings import schema
+from ..settings.problems import short_name
 from ..settings.training import OptimizerOptions, Settings
 from ..train.checkpoints import Snapshot
 from ..train.folder import RunFolder
@@ -46,13 +47,8 @@ from .base import Evaluators, Task
 from .model_set import ModelSet
 from .plan import Launch, Plan
 from .problem import DefaultProblem, ProblemPart, on_device
-from .pruning import ConcreteProblem, HeadsTicker
+from .pruning import HeadsTicker
 from .registry import task_of_run
-
-_PROBLEMS: dict[str, type[DefaultProblem]] = {
-    "default": DefaultProblem,
-    "concrete": ConcreteProblem,
-}
 
 
 def build_step(launch: Launch, hardware: Hardware, ranks: Ranks, folder: RunFolder) -> Step:
@@ -80,7 +76,8 @@ def assemble_run(launch: Launch, batcher: MicroBatcher, ranks: Ranks, folder: Ru
     run = Run(settings, ranks, folder, step, _schedule(launch), plan.corpus, plan.history, user_tickers=user_tickers)
     networks = {name: part.model for name, part in cast(DefaultProblem, step.problem).parts.items()}
     evaluators = task_of_run(vars(settings)).evaluators(models, networks, plan.dev_sets, settings, step.hardware, ranks)
-    run.tickers = [batcher, *_tickers_in_order(run, launch, evaluators, started)]
+    waits = WaitTicker(settings.time_every_steps, batcher)
+    run.tickers = [batcher, *_tickers_in_order(run, launch, evaluators, started), waits]
     if isinstance(plan.origin, Snapshot):
         resume(run, plan.origin)
     elif plan.origin:
@@ -130,13 +127,17 @@ def train_run(run: Run, batcher: MicroBatcher, stream: CostBufferIterator | None
 def _build_problem(
     settings: Settings, task: Task[Any], models: ModelSet[Any], devices: dict[str, str]
 ) -> DefaultProblem:
-    problem_class = _PROBLEMS.get(settings.problem_name) or user_class(settings.problem, DefaultProblem, "Problem")
+    if is_users_class(settings.problem):
+        problem_class = user_class(settings.problem, DefaultProblem, "Problem")
+    else:
+        problem_class = task.problem_class(short_name(settings.problem))
     parts = {}
     for model in models.models:
         with on_device(devices[model.name]):
             network = task.build(model.spec, settings.seed, model.prefix)
         sides = task.model_sides(models.text_sides(model))
-        parts[model.name] = ProblemPart(network, sides, len(model.spec.vocs["source"]), devices[model.name])
+        source_size = len(model.spec.vocs["source"])
+        parts[model.name] = ProblemPart(network, sides, source_size, devices[model.name], model.spec)
     return problem_class(parts, settings.problem_options)
 
 
@@ -220,7 +221,6 @@ def _tickers_in_order(run: Run, launch: Launch, evaluators: Evaluators, started:
     yield from evaluators.final_tickers
     if plan.test_sets:
         yield FinalTest([evaluators.loss, *evaluators.other_measures], plan.test_sets)
-    yield WaitTicker(settings.time_every_steps)
 
 
 def _reporting_tickers(settings: Settings, plan: Plan) -> Iterator[Ticker]:

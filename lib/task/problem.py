@@ -18,6 +18,7 @@ from ..layers.model import Model, Sides, labels_of
 from ..settings.heads import GATE_WEIGHT
 from ..settings.model import ProblemOptions
 from ..train.problem import Problem
+from .spec import ModelSpec
 
 _SOURCE_SALT = 1  # A salt sets one use of the tokens' dropout keys apart from the others.
 _TARGET_SALT = 2
@@ -33,6 +34,7 @@ class ProblemPart:
     side_indices: Sequence[int]
     source_voc_size: int
     device: str = ""
+    spec: ModelSpec | None = None
 
     def sides(self, batch: Sides) -> list[Side]:
         """Picks this network's sides from those of a batch: its source, any factors, and its target."""
@@ -47,6 +49,8 @@ def on_device(device: str) -> AbstractContextManager[Any]:
 class DefaultProblem(Problem):
     """Adds up the losses and the target tokens of the `parts`, which are the run's networks by name."""
 
+    has_gate_noise = True  # Without it, learnt gates have in training the values that they have in search.
+
     def __init__(self, parts: dict[str, ProblemPart], options: ProblemOptions) -> None:
         super().__init__({name: weight for part in parts.values() for name, weight in part.model.weights.items()})
         self.parts = parts
@@ -57,11 +61,12 @@ class DefaultProblem(Problem):
         voc_sizes = {part.side_indices[-1]: part.model.output.size for part in parts.values()}
         self._sampled_sides = {side: size for side, size in voc_sizes.items() if 0 < options.softmax_words < size}
         self.gate_names = [name for name in self.weights if name.endswith(GATE_WEIGHT)]
+        self._needs_key = self.has_gate_noise and bool(self.gate_names)
 
     @property
     def batch_spec(self) -> tuple[Side, ...]:
         """The signature of a batch of any size, with the samples and the key that `prepare` adds."""
-        key_spec = tf.TensorSpec([], tf.int32) if self.gate_names else ()
+        key_spec = tf.TensorSpec([], tf.int32) if self._needs_key else ()
         return tuple(
             side._replace(sample=_SAMPLE_SPEC if index in self._sampled_sides else (), batch_key=key_spec)
             for index, side in enumerate(super().batch_spec)
@@ -76,21 +81,17 @@ class DefaultProblem(Problem):
             side: sample_words(batch.sides[side].ids, batch.keys, voc_size, self.options.softmax_words)
             for side, voc_size in self._sampled_sides.items()
         }
-        key = int(scramble(batch.keys).sum() % _KEY_RANGE) if self.gate_names else None
+        key = int(scramble(batch.keys).sum() % _KEY_RANGE) if self._needs_key else None
         return replace(batch, samples=samples, key=key)
 
     def loss(self, sides: tuple[Side, ...], mode: Mode) -> dict[str, tf.Tensor]:
         """Returns the batch's summed `loss` and its number of target `tokens`, as float32 scalars."""
-        options = self.options
         losses = []
         tokens = []
         for part in self.parts.values():
             clean = part.sides(sides)
-            source, *factors, target = clean
             with on_device(part.device):
-                source = self._drop_words(source, options.inp_word_dropout, part.source_voc_size, _SOURCE_SALT)
-                target = self._drop_words(target, options.out_word_dropout, part.model.output.size, _TARGET_SALT)
-                losses.append(part.model.loss(clean, mode, [source, *factors, target]))
+                losses.append(part.model.loss(clean, mode, self.after_word_dropout(part, clean)))
             _, label_weights = labels_of(clean[-1])
             tokens.append(tf.reduce_sum(label_weights))
         return {"loss": tf.add_n(losses), "tokens": tf.add_n(tokens)}
@@ -102,6 +103,13 @@ class DefaultProblem(Problem):
             most_tokens = self.state["most_tokens"]
             divisor *= most_tokens.assign(tf.maximum(most_tokens, tokens)) / tokens
         return divisor
+
+    def after_word_dropout(self, part: ProblemPart, sides: Sides) -> list[Side]:
+        """Returns one network's `sides` as its embeddings read them in training."""
+        source, *factors, target = sides
+        source = self._drop_words(source, self.options.inp_word_dropout, part.source_voc_size, _SOURCE_SALT)
+        target = self._drop_words(target, self.options.out_word_dropout, part.model.output.size, _TARGET_SALT)
+        return [source, *factors, target]
 
     def _drop_words(self, side: Side, rate: float, voc_size: int, salt: int) -> Side:
         if not rate:
