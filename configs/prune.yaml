@@ -6,6 +6,7 @@ optimizer: muon
 learning-rate: 0.001
 decay-policy: warmup_linear
 decay-steps: 5%
+decay-after-batches: 0
 moving-average: 0
 num-batches: 1000
 epochs: 0

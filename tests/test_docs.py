@@ -117,6 +117,14 @@ def test_back_translating_and_distilling(follow, example, trained, capsys):
     assert float(capsys.readouterr().out) >= 0
 
 
+@pytest.mark.slow
+def test_pruning_heads(follow):
+    follow("README.md", "--folder runs/ende")
+    follow("heads.md", "--config prune")
+    assert "enc-self: 4 of 4 open" in Path("heads.html").read_text()
+    assert status(Path("runs/pruned"))["state"] == "finished"
+
+
 def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):

@@ -127,7 +127,9 @@ def test_the_penalty_counts_once_in_an_update(toy, tmp_path, options, settings):
         np.testing.assert_allclose(without[name] - with_penalty[name], 0.01 * gradient, atol=1e-6)
     penalty = 30 * np.sum(list(open_probs.values())) / 3
     assert metrics(tmp_path / "30", "Train/penalty")[1] == pytest.approx(penalty)
-    assert metrics(tmp_path / "30", "Train/loss")[1] == pytest.approx(metrics(tmp_path / "0", "Train/loss")[1] + penalty)
+    assert metrics(tmp_path / "30", "Train/loss")[1] == pytest.approx(
+        metrics(tmp_path / "0", "Train/loss")[1] + penalty
+    )
 
 
 @pytest.mark.parametrize("schedule", [{"learning_rate": 1e-4}, {"decay_policy": "t2t_noam", "decay_steps": 1}])
@@ -158,13 +160,20 @@ def test_tensorboard_and_the_report_show_the_heads(pruned, gated, trained, chrom
     chromium.get((tmp_path / "report.html").as_uri())
     shown = chromium.find_elements("css selector", "#heads table")
     captions = [table.find_element("tag name", "caption").text for table in shown]
-    assert captions == ["enc-self: 0 of 2 open", "enc-self: 6 of 8 open", "dec-self: 3 of 8 open", "dec-enc: 6 of 8 open"]
+    assert captions == [
+        "enc-self: 0 of 2 open",
+        "enc-self: 6 of 8 open",
+        "dec-self: 3 of 8 open",
+        "dec-enc: 6 of 8 open",
+    ]
     assert [cell.text for cell in shown[2].find_elements("css selector", "tbody td")] == list("1–11––––")
     assert "Open heads" in chromium.page_source
 
 
 def test_fine_tuning_a_pruned_run_keeps_its_gates_but_prunes_no_further(toy, pruned, tmp_path):
-    tickmt.train_model(tmp_path, config="finetune", init_from=pruned, num_batches=3, translate_dev=False, **text_of(toy))
+    tickmt.train_model(
+        tmp_path, config="finetune", init_from=pruned, num_batches=3, translate_dev=False, **text_of(toy)
+    )
     assert not metrics(tmp_path, "Train/penalty")
     assert set(metrics(tmp_path, "Heads/open").values()) == {0}
 
@@ -190,6 +199,7 @@ def test_every_way_of_using_a_model_has_its_gates(gated, tmp_path):
     assert scores(tmp_path / "tickmt") == expected
     assert scores(gated, ensemble=[tmp_path / "tickmt"]) == pytest.approx(expected, abs=1e-4)
     assert Translator(gated, engine="ctranslate2", precision="float32").translate(SOURCES) == translations
+    assert len(Translator(gated, engine="ctranslate2", int8=True).translate(SOURCES)) == len(SOURCES)
 
     tokens = [[line.split() for line in side] for side in (SOURCES, TARGETS)]
     results = ctranslate2.Translator(str(tmp_path / "ctranslate2")).score_batch(*tokens)

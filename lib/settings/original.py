@@ -25,7 +25,7 @@ REFUSED_FLAGS = dict.fromkeys(
     ("unk_num", "t2t_batches", "t2t_batches_start", "align"), "had no effect with the original's models"
 )
 
-WEIGHT_PREFIX = "mod/"
+WEIGHT_PREFIXES = ("mod/", "loss_xent_lm/")  # The second is that of the output layer.
 # Applied in this order, these substitutions turn a weight's name into the original's.
 _WEIGHT_RENAMES = (
     (r"^(encoder/)?embedding/table", "emb_inp/mat"),
@@ -53,7 +53,7 @@ def original_weight_name(name: str) -> str:
     """Returns the name of the original's weight that holds this one of ours, without its ending ":0"."""
     for pattern, replacement in _WEIGHT_RENAMES:
         name = re.sub(pattern, replacement, name)
-    return WEIGHT_PREFIX + name
+    return name if name.startswith(WEIGHT_PREFIXES) else f"mod/{name}"
 
 
 def is_original_class(name: str) -> bool:

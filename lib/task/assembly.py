@@ -152,7 +152,12 @@ def _with_rates_of(problem: DefaultProblem, options: OptimizerOptions, schedule:
 
 
 def _build_step(
-    settings: Settings, problem: DefaultProblem, optimizer: Optimizer, hardware: Hardware, ranks: Ranks, folder: RunFolder
+    settings: Settings,
+    problem: DefaultProblem,
+    optimizer: Optimizer,
+    hardware: Hardware,
+    ranks: Ranks,
+    folder: RunFolder,
 ) -> Step:
     if settings.tfdbg and ranks.is_master:
         tf.debugging.experimental.enable_dump_debug_info(str(folder.path / "summary"), "CURT_HEALTH")

@@ -212,7 +212,6 @@ def _choose_metrics(settings: Settings, task: Task[Any], plan: Plan) -> None:
     best_tag = settings.best_metric or first_set.main_score
     plan.best_metric = find_metric(best_tag, settings.best_direction, plan.dev_sets, f"best-metric{task.metric_hint}")
     plan.decay_metric = find_metric(settings.decay_metric, "auto", plan.dev_sets, f"decay-metric{task.metric_hint}")
-    log.info("The best weights are chosen by %s", plan.best_metric.tag)
     if caveat := first_set.caveats.get(plan.best_metric.tag.removeprefix(f"{first_set.name}/")):
         log.warning("%s; remove --best-metric for %s", caveat, first_set.main_score)
 

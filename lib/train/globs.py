@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from ..errors import UsageError
-from ..settings.original import WEIGHT_PREFIX, original_weight_name
+from ..settings.original import WEIGHT_PREFIXES, original_weight_name
 from ..settings.training import OptimizerOptions
 
 
@@ -27,7 +27,7 @@ def _matching(names: Sequence[str], option: str, globs: list[str]) -> set[str]:
 
 
 def _matches(name: str, glob: str) -> bool:
-    """Tells whether a glob takes a weight. One that starts with mod/ also takes it by its name in the original."""
-    if glob.startswith(WEIGHT_PREFIX) and fnmatchcase(original_weight_name(name), glob.removesuffix(":0")):
+    """Tells whether a glob takes a weight. One in the original's spelling also takes it by its name there."""
+    if glob.startswith(WEIGHT_PREFIXES) and fnmatchcase(original_weight_name(name), glob.removesuffix(":0")):
         return True
     return fnmatchcase(name, glob)

@@ -107,6 +107,13 @@ class BestWeights(Ticker):
     keep: int
     prefers_latest: bool = False  # If so, the weights that were scored last count as the best.
 
+    def on_started(self, run: Run) -> None:
+        """Says how the best weights are chosen."""
+        if self.prefers_latest:
+            log.info("The weights of the last dev run count as the best, whatever their %s", self.metric.tag)
+        else:
+            log.info("The best weights are chosen by %s", self.metric.tag)
+
     def after_dev_run(self, run: Run, dev: DevRun) -> None:
         """Writes the scored weights if they are the best, or among the `keep` best."""
         if not (standing := self.metric.standing(dev)):
