@@ -24,7 +24,7 @@ def bleu(folder: Path, name: str) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags, such as --budget, go to nmt train.")
     parser.add_argument("parent", type=Path, help="the run that `recipe.py multi30k` trained")
-    parser.add_argument("--coefs", type=float, nargs="+", default=[0, 0.1, 0.3, 1], help="values of concrete_coef")
+    parser.add_argument("--coefs", type=float, nargs="+", default=[0.03, 0.1, 0.3], help="values of concrete_coef")
     arguments, flags = parser.parse_known_args()
     (WORK / "heads").mkdir(parents=True, exist_ok=True)
     start = ["--config", "prune", "--init-from", arguments.parent, "--cache-dir", WORK / "cache"]
