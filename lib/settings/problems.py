@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from . import schema
+from .heads import PruningOptions
 from .original import PROBLEM_ALIASES
 from .risk import RiskOptions
 
@@ -23,6 +24,7 @@ class ProblemKind:
 
 PROBLEMS = {
     "default": ProblemKind(),
+    "concrete": ProblemKind(own_options=tuple(schema.fields(PruningOptions)), config="prune", is_inherited=False),
     "mrt": ProblemKind(
         own_options=tuple(schema.fields(RiskOptions)),
         # It can make a model worse, so the starting weights are scored too, and stay the best until they are beaten.

@@ -58,7 +58,7 @@ class ModelSettings:
     ovoc: str = setting("", "Target vocabulary.")
     feat_vocs: list[str] = setting([], "Vocabulary of the next field in source tokens such as word|||tag.")
     models: dict[str, Any] = setting({}, "Several models in one run: {name: options}.")
-    problem: str = setting("default", "What is trained for: default, mrt, or your own class.")
+    problem: str = setting("default", "What is trained for: default, concrete, mrt, or your own class.")
     problem_opts: dict[str, Any] = setting({}, "The problem's options.")
 
 

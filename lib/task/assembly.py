@@ -24,7 +24,7 @@ from ..hardware import Hardware, memory_advice
 from ..plugins import is_users_class, user_class
 from ..settings import schema
 from ..settings.problems import short_name
-from ..settings.training import Settings
+from ..settings.training import OptimizerOptions, Settings
 from ..train.checkpoints import Snapshot
 from ..train.folder import RunFolder
 from ..train.loop import loop
@@ -47,6 +47,7 @@ from .base import Evaluators, Task
 from .model_set import ModelSet
 from .plan import Launch, Plan
 from .problem import DefaultProblem, ProblemPart, on_device
+from .pruning import HeadsTicker
 from .registry import task_of_run
 
 
@@ -58,7 +59,9 @@ def build_step(launch: Launch, hardware: Hardware, ranks: Ranks, folder: RunFold
         hardware = replace(hardware, compile="off")
     with memory_advice("hid_size, ff_size or the number of layers"):
         problem = _build_problem(settings, task_of_run(vars(settings)), models, devices)
-        return _build_step(settings, problem, hardware, ranks, folder)
+        options = _with_rates_of(problem, settings.optimizer_options, _schedule(launch))
+        optimizer = Optimizer(settings.optimizer, options, problem.weights)
+        return _build_step(settings, problem, optimizer, hardware, ranks, folder)
 
 
 def assemble_run(launch: Launch, batcher: MicroBatcher, ranks: Ranks, folder: RunFolder, started: float) -> Run:
@@ -70,12 +73,11 @@ def assemble_run(launch: Launch, batcher: MicroBatcher, ranks: Ranks, folder: Ru
     if ranks.size > 1:
         log.info("%d processes sum their gradients through %s", ranks.size, step.reducer.name)
     user_tickers = _build_user_tickers(settings)
-    schedule = Schedule(settings, models.first.spec.hp.hid_size)
-    run = Run(settings, ranks, folder, step, schedule, plan.corpus, plan.history, user_tickers=user_tickers)
+    run = Run(settings, ranks, folder, step, _schedule(launch), plan.corpus, plan.history, user_tickers=user_tickers)
     networks = {name: part.model for name, part in cast(DefaultProblem, step.problem).parts.items()}
     evaluators = task_of_run(vars(settings)).evaluators(models, networks, plan.dev_sets, settings, step.hardware, ranks)
     waits = WaitTicker(settings.time_every_steps, batcher)
-    run.tickers = [batcher, *_tickers_in_order(run, plan, evaluators, started), waits]
+    run.tickers = [batcher, *_tickers_in_order(run, launch, evaluators, started), waits]
     if isinstance(plan.origin, Snapshot):
         resume(run, plan.origin)
     elif plan.origin:
@@ -139,15 +141,24 @@ def _build_problem(
     return problem_class(parts, settings.problem_options)
 
 
+def _schedule(launch: Launch) -> Schedule:
+    return Schedule(launch.settings, launch.models.first.spec.hp.hid_size)
+
+
+def _with_rates_of(problem: DefaultProblem, options: OptimizerOptions, schedule: Schedule) -> OptimizerOptions:
+    """Returns the options with factors that give the problem's `peak_rates`. The user's own factors override those."""
+    factors = {name: rate / (schedule.peak_rate or 1) for name, rate in problem.peak_rates().items()}
+    return replace(options, rate_factors=factors | options.rate_factors)
+
+
 def _build_step(
-    settings: Settings, problem: DefaultProblem, hardware: Hardware, ranks: Ranks, folder: RunFolder
+    settings: Settings, problem: DefaultProblem, optimizer: Optimizer, hardware: Hardware, ranks: Ranks, folder: RunFolder
 ) -> Step:
     if settings.tfdbg and ranks.is_master:
         tf.debugging.experimental.enable_dump_debug_info(str(folder.path / "summary"), "CURT_HEALTH")
     has_gpu = ranks.allgather(hardware.is_gpu)
     if any(has_gpu) and not all(has_gpu):
         raise UsageError(f"rank {has_gpu.index(False)} has no usable GPU, but others do; see mpirun nmt doctor")
-    optimizer = Optimizer(settings.optimizer, settings.optimizer_options, problem.weights)
     reducer = choose_reducer(settings, ranks)
     if hardware.is_gpu and ranks.size > 1 and not reducer.has_nccl:
         log.warning("Gradients go through the host's memory, which is slow; run make horovod HOROVOD=nccl")
@@ -175,19 +186,21 @@ def _build_user_tickers(settings: Settings) -> dict[str, Ticker]:
     return {f"user: {name if uses[ticker.key] > 1 else ticker.key}": ticker for name, ticker in tickers.items()}
 
 
-def _tickers_in_order(run: Run, plan: Plan, evaluators: Evaluators, started: float) -> Iterator[Ticker]:
+def _tickers_in_order(run: Run, launch: Launch, evaluators: Evaluators, started: float) -> Iterator[Ticker]:
     """Yields the run's tickers in the order in which each hook is called on them.
 
     A checkpoint may be taken just before a dev run. So the tickers after those must also look when a run starts.
     """
-    settings = run.settings
+    settings, models, plan = launch
     is_master = run.ranks.is_master
     yield stoppers.SignalStopper()
     yield stoppers.DivergenceGuard(limit=30 if run.step.hardware.precision == "float16" else 8)
     if is_master:
         yield from _reporting_tickers(settings, plan)
+        yield HeadsTicker(models, settings.score_dev_every)
     if is_master and plan.best_metric:
-        yield BestWeights(plan.best_metric, settings.keep_best)
+        prefers_latest = run.step.problem.prefers_latest and not settings.best_metric
+        yield BestWeights(plan.best_metric, settings.keep_best, prefers_latest)
     if settings.decay_after_batches and plan.decay_metric:
         rolls_back = not settings.rollback_off
         yield DecayLearningRate(plan.decay_metric, settings.decay_after_batches, settings.decay_factor, rolls_back)

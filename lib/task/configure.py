@@ -76,8 +76,9 @@ def _check(settings: Settings) -> None:
     if settings.wandb_project and not find_spec("wandb"):
         raise missing_extra("Weights & Biases", "wandb")
     spec_type = task_of_run(vars(settings)).spec_type
-    for options in model_options(vars(settings)).values():
-        spec_type.load_hp(options.class_, options.hp)
+    hps = [spec_type.load_hp(options.class_, options.hp) for options in model_options(vars(settings)).values()]
+    if short_name(settings.problem) == "concrete" and not any(hp.concrete_heads for hp in hps):
+        raise UsageError("the problem concrete has no gates to close; name some in hp concrete_heads, as ['enc-self']")
     for name in idle_settings(settings):
         log.info("--%s has no effect with the batch maker %s", schema.dashed(name), settings.batch_maker)
     for name in settings.idle_optimizer_options:

@@ -50,6 +50,7 @@ class MinimumRiskProblem(DefaultProblem):
     """Minimises the expected cost of a translation model's own candidates, for each token of the references."""
 
     value_count = len(_Values._fields)
+    has_gate_noise = False  # Candidates are weighed with the heads that they were drawn with.
 
     def __init__(self, parts: dict[str, ProblemPart], options: ProblemOptions) -> None:
         super().__init__(parts, replace(options, softmax_words=0))  # Log-probabilities need the whole softmax.
