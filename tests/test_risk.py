@@ -63,7 +63,7 @@ def problem_for(spec, model, settings):
 
 def finder_for(**options):
     spec = spec_of(TINY_HP, 12)
-    settings = settings_with(target_in_hypos=False, **options)
+    settings = settings_with(**options)
     return CandidateFinder(build(spec), spec, settings.problem_options, hardware.start(settings))
 
 
@@ -133,7 +133,7 @@ def test_candidates_in_many_batches_give_the_gradient_of_the_plain_formula(monke
 
 def test_a_sentences_samples_depend_on_its_key_and_not_on_its_neighbours():
     """There are more samples than one search holds for a sentence."""
-    find = finder_for(num_hypos=301)
+    find = finder_for(num_hypos=301, target_in_hypos=False)
     limits = np.array([8, 8])
     together = find(PAIRS, limits)
     assert together == [find(PAIRS.take(np.array([index])), limits[:1])[0] for index in range(2)]
@@ -144,9 +144,7 @@ def test_a_sentences_samples_depend_on_its_key_and_not_on_its_neighbours():
 
 @pytest.mark.parametrize(("mode", "count"), [("beam_search", 5), ("greedy", 1)])
 def test_the_other_modes_give_their_number_of_candidates(mode, count):
-    spec = spec_of(TINY_HP, 12)
-    settings = settings_with(num_hypos=5, hypo_inference_flags={"mode": mode})
-    find = CandidateFinder(build(spec), spec, settings.problem_options, hardware.start(settings))
+    find = finder_for(num_hypos=5, hypo_inference_flags={"mode": mode})
     for candidates, reference in zip(find(PAIRS, np.array([30, 30])), PAIRS.sides[-1].tolist()):
         assert (len(candidates), list(candidates[0])) == (1 + count, reference)
 
@@ -156,9 +154,8 @@ def test_drawing_by_blocks_inverts_the_cumulative_distribution():
     probs = rng.integers(0, 9, (500, 300)) * (rng.random((500, 300)) < 0.1)  # Whole numbers add up exactly.
     uniform = np.append(rng.integers(1, 1024, 498) / 1024, [2.0**-24, 1])
     expected = [np.searchsorted(row.cumsum(), share * row.sum()) for row, share in zip(probs, uniform)]
-    assert draw(tf.constant(probs, tf.float32), tf.constant(uniform[:, None], tf.float32))[:, 0].numpy().tolist() == (
-        expected
-    )
+    drawn = draw(tf.constant(probs, tf.float32), tf.constant(uniform[:, None], tf.float32))
+    assert drawn.numpy()[:, 0].tolist() == expected
 
 
 def test_scores_are_sacrebleus_on_whole_words_and_unknown_tokens_earn_nothing():
@@ -196,15 +193,15 @@ def tuning(toy, weak, tmp_path):
 
 # Adam would turn the rounding of a gradient that is nearly zero into a whole step.
 SGD = {"optimizer": "sgd", "learning_rate": 300, "decay_policy": "constant", "update_batches": 3, "lanes": 1}
+SGD |= {"translate_dev": False, "score_dev_initial": False}
 
 
-def test_the_config_raises_the_score_and_is_not_handed_down(nmt, tuning, toy, tmp_path):
-    code, _, log = nmt(*tuning("run", num_batches=40, learning_rate=0.003))
+@pytest.mark.slow
+def test_the_config_raises_the_score(nmt, tuning, tmp_path):
+    code, _, log = nmt(*tuning("run", num_batches=200, learning_rate=0.005))
     assert (code, "did not improve" in log) == (0, False), log
     bleu = metrics(tmp_path / "run", "Dev/BLEU")
-    assert bleu[40] > bleu[0] + 2
-    child = configure({"init_from": str(tmp_path / "run"), "config": "finetune"})
-    assert (child.problem, "num_hypos" in child.problem_opts) == ("default", False)
+    assert bleu[200] > bleu[0] + 5
 
 
 def test_a_run_that_makes_the_model_worse_says_so_and_keeps_the_first_weights(nmt, tuning, weak, tmp_path):
@@ -212,8 +209,11 @@ def test_a_run_that_makes_the_model_worse_says_so_and_keeps_the_first_weights(nm
     assert (code, "did not improve on the starting weights" in log) == (0, True), log
     assert distance(weights(tmp_path / "run", "best"), weights(weak)) == 0
     assert distance(weights(tmp_path / "run"), weights(weak)) > 0.1
+    child = configure({"init_from": str(tmp_path / "run"), "config": "finetune"})
+    assert (child.problem, "num_hypos" in child.problem_opts) == ("default", False)
 
 
+@pytest.mark.slow
 def test_resuming_is_exact_and_lanes_do_not_matter(nmt, tuning, weak, tmp_path):
     assert nmt(*tuning("whole", **SGD))[0] == 0
     assert distance(weights(tmp_path / "whole"), weights(weak)) > 0.005

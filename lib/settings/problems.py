@@ -15,6 +15,7 @@ class ProblemKind:
     """What is known of a problem before TensorFlow is loaded. A task gives its class."""
 
     own_options: tuple[str, ...] = ()  # The keys of `problem-opts` that no other problem reads.
+    idle_hp: tuple[str, ...] = ()  # Its loss does without these, which a model may have from its earlier training.
     settings: Mapping[str, Any] = field(default_factory=dict)  # These lie beneath any config's.
     config: str = ""  # The shipped config for a command that has `--init-from`, and names no config.
     is_inherited: bool = True  # A run that starts from this one's model has the same problem, unless it names another.
@@ -27,6 +28,7 @@ PROBLEMS = {
     "concrete": ProblemKind(own_options=tuple(schema.fields(PruningOptions)), config="prune", is_inherited=False),
     "mrt": ProblemKind(
         own_options=tuple(schema.fields(RiskOptions)),
+        idle_hp=("label_smoothing", "r_drop"),
         # It can make a model worse, so the starting weights are scored too, and stay the best until they are beaten.
         settings={"translate_dev": True, "translate_dev_initial": True, "score_dev_initial": True},
         config="mrt",

@@ -13,7 +13,7 @@ from ..settings import schema
 from ..settings.layering import override, override_hp, pin_shared_sizes, with_open_sizes_from
 from ..settings.model import model_options
 from ..settings.original import PROBLEM_ALIASES
-from ..settings.problems import PROBLEMS, short_name
+from ..settings.problems import PROBLEMS, problem_kind, short_name
 from ..settings.sources import find_config, read_yaml, shipped_configs
 from ..settings.training import Settings
 from ..train.folder import ABOUT, RunFolder
@@ -79,6 +79,9 @@ def _check(settings: Settings) -> None:
     hps = [spec_type.load_hp(options.class_, options.hp) for options in model_options(vars(settings)).values()]
     if short_name(settings.problem) == "concrete" and not any(hp.concrete_heads for hp in hps):
         raise UsageError("the problem concrete has no gates to close; name some in hp concrete_heads, as ['enc-self']")
+    for name in problem_kind(vars(settings)).idle_hp:
+        if any(getattr(hp, name) for hp in hps):
+            log.info("hp %s has no effect with the problem %s", name, short_name(settings.problem))
     for name in idle_settings(settings):
         log.info("--%s has no effect with the batch maker %s", schema.dashed(name), settings.batch_maker)
     for name in settings.idle_optimizer_options:
