@@ -12,7 +12,7 @@ batch-len: 500
 update-batches: 0
 optimizer: adam
 optimizer-opts: {beta1: 0.9, beta2: 0.98, epsilon: 1.0e-12, weight_decay: 0, sync_every_steps: 0}
-learning-rate: 0.0001
+learning-rate: 0.00005
 decay-policy: warmup_linear
 decay-steps: 10%
 decay-after-batches: 0

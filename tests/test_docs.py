@@ -125,6 +125,17 @@ def test_pruning_heads(follow):
     assert status(Path("runs/pruned"))["state"] == "finished"
 
 
+@pytest.mark.slow
+def test_minimum_risk_training(follow, trained):
+    shutil.copytree(trained, "runs/ende")
+    config = recipe.read_shipped("mrt")
+    del config["hp"]  # The model is the first run's.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(recipe, "read_shipped", lambda name: config)
+        assert "baseline" in json.loads(follow("minimum-risk.md", "--config mrt")[-1])
+    assert status(Path("runs/mrt"))["state"] == "finished"
+
+
 def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):

@@ -21,6 +21,7 @@ _CHARTED_SCORES = ("BLEU", "chrF", "loss")
 _TRAINING_TITLES = {
     "Heads/open": "Open heads in the gated layers",
     "Train/loss": "Training loss",
+    "Train/expected_score": "Expected score of the candidates",
     "Train/LearningRate": "Learning rate",
     "Time/tokens_per_second": "Target tokens a second",
 }
