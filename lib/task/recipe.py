@@ -192,7 +192,7 @@ def _compose(
         is_own_folder = parent.path == Path(given.get("folder", ""))
         return Recipe(config, override(inherited_settings(parent, keeps_frozen=is_own_folder), settings))
     values = override(settings, given)
-    if any(options.hp for options in model_options(values).values()):
+    if any(options.hp.keys() - {"concrete_heads"} for options in model_options(values).values()):  # Gates are no model.
         return Recipe(config, settings)
     preset = task_of_model(values.get("model", Settings.model)).preset
     log.info("No --hp was given, so the run starts from the config %r", preset)

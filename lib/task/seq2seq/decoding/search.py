@@ -404,4 +404,4 @@ def _source_sides(
     if pads_to_buckets:  # The last token is the one for padding, so its copies are padding too.
         tokens, columns = _take((tokens, columns), pad_to_bucket(tf.range(tf.size(cells) + 1)))
     grid = tf.where(is_real, token_of_cell, tf.size(cells))
-    return [Side(field, *columns, grid) for field in tf.unstack(tokens, axis=1)]
+    return [Side._make([field, *columns, grid, *Side._field_defaults.values()]) for field in tf.unstack(tokens, axis=1)]
