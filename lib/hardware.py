@@ -91,14 +91,19 @@ def _what_to_compile(settings: HardwareSettings, is_gpu: bool) -> str:
     return "step" if is_gpu else "kernels"
 
 
+def out_of_memory_errors() -> tuple[type[Exception], ...]:
+    """Returns the errors with which Python and TensorFlow say that memory has run out."""
+    import tensorflow as tf
+
+    return MemoryError, tf.errors.ResourceExhaustedError
+
+
 @contextmanager
 def memory_advice(setting: str) -> Iterator[None]:
     """Turns running out of memory into a message that names the setting to lower."""
-    import tensorflow as tf
-
     try:
         yield
-    except MemoryError, tf.errors.ResourceExhaustedError:
+    except out_of_memory_errors():
         raise TickmtError(f"out of memory; lower {setting}") from None
 
 
@@ -114,10 +119,8 @@ class InPartsThatFit[T]:
 
     def __call__(self, batch: Any) -> list[T]:
         """Returns a result for each part, in order. Only a single item that does not fit raises the error."""
-        import tensorflow as tf
-
         while (parts := self.parts) < len(batch):
-            with suppress(MemoryError, tf.errors.ResourceExhaustedError):  # Its traceback would keep tensors alive.
+            with suppress(*out_of_memory_errors()):  # The error's traceback would keep tensors alive.
                 return self._call_on_parts(batch, math.ceil(len(batch) / parts))
             self.parts = 2 * parts
         return self._call_on_parts(batch, 1)

@@ -7,7 +7,7 @@ import sys
 import pytest
 from helpers import NMT, as_flags, read_lines, run, write_lines
 
-from tickmt.data.cache import TextCorpus, open_corpus
+from tickmt.data.cache import TextCorpus, cache_folder, open_corpus
 from tickmt.data.selection import Filters, select
 from tickmt.data.text_field import TextField
 from tickmt.data.voc import Voc
@@ -50,3 +50,9 @@ def test_a_large_corpus_trains_inside_a_pool(toy, tmp_path):
     settings = json.dumps(toy.settings(tmp_path / "run", **files, num_batches=1), default=str)
     result = run([sys.executable, "-c", IN_A_POOL, settings])
     assert result.stdout == "[True]\n", result.stderr
+
+
+def test_a_new_cache_folder_is_private_and_an_existing_one_keeps_its_mode(tmp_path):
+    tmp_path.chmod(0o770)
+    assert cache_folder(str(tmp_path)).stat().st_mode & 0o777 == 0o770
+    assert cache_folder(str(tmp_path / "scratch/cache")).stat().st_mode & 0o777 == 0o700

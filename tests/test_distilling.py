@@ -153,6 +153,7 @@ def test_a_short_budget_with_an_ensemble_a_package_and_a_split_off_dev_set(train
     code, output, log = nmt("distill", *teachers, "--folder", tmp_path / "run", *as_flags(options))
     assert code == 0 and "beam 3, TensorFlow" in output
     assert "the dev scores will be too good" in " ".join(log.split()) and "far behind its teacher" in log
+    assert log.count("nmt translate") == 1 and "run/ctranslate2 --input" in log
     record = json.loads((tmp_path / "run/distillation.json").read_text())
     assert (record["beam_size"], record["translated"]) == (2, 1000)
     stored = RunFolder(tmp_path / "run").read_config()[0]

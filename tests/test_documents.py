@@ -290,6 +290,16 @@ def test_only_numbered_arguments_change_places(source, expected):
     assert f'msgstr "{expected}"' in translate(catalog, "po", lambda line: "{x2} no {x1}" if "{" in line else "OF")
 
 
+@pytest.mark.parametrize("sign", "_&")
+def test_a_label_is_read_in_whole_words_and_keeps_an_accelerator(compiled, sign):
+    labels = [label.replace("_", sign) for label in ("_File", "E_xit", "Save _as %s")]
+    catalog = GERMAN + "".join(f'msgid "{text}"\nmsgstr ""\n\n' for text in [*labels, "bad user_id", "R&D"])
+    assert lines_of(catalog, "po") == ["File", "Exit", "Save as {x1}", "bad user_id"]
+    result = compiled(translate(catalog, "po"))
+    assert list(map(result.gettext, labels)) == [f"{sign}FILE", f"{sign}EXIT", f"{sign}SAVE AS %s"]
+    assert lines_of(f'{GERMAN}msgid "no _id"\nmsgstr ""\n', "po") == ["no _id"]
+
+
 def test_no_model_can_break_a_catalog(compiled):
     entries = [
         f'#, {name}-format\nmsgctxt "{copy}"\nmsgid "{message}"\nmsgstr ""\n'

@@ -21,6 +21,8 @@ from transformers import MarianConfig, MarianMTModel, MarianTokenizer
 import tickmt
 from tickmt import Translator, UsageError
 from tickmt.data.voc import BOS, load_voc
+from tickmt.task.configure import configure
+from tickmt.task.planner import prepare_and_choose
 from tickmt.task.seq2seq.convert.tensor_files import read_tensors
 
 pytestmark = pytest.mark.slow
@@ -125,6 +127,13 @@ def test_loss_falls_under_fine_tuning(opus, toy, tmp_path):
     tickmt.train_model(tmp_path, init_from=opus[1], **data, num_batches=8, score_dev_initial=True, compile="off")
     losses = metrics(tmp_path, "Dev/loss")
     assert losses[8] < losses[0] - 0.01
+
+
+def test_fine_tuning_with_only_the_data_files_has_an_end_and_a_low_rate(opus, toy, tmp_path):
+    flags = {"folder": tmp_path, "init_from": opus[1], "train_src": toy.src, "train_dst": toy.dst}
+    settings = prepare_and_choose(configure(flags)).settings
+    assert settings.epochs and settings.translate_dev
+    assert settings.learning_rate == 5e-5
 
 
 def edit_json(path, **changes):

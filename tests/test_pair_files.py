@@ -149,6 +149,8 @@ FILES = {
     "unicode.txt": table([("en_US", "DE"), *PAIRS], "\t").encode("utf-16"),
     "joined.csv": table([("en", "de"), *PAIRS[:2], ("\ufeffen", "de"), *PAIRS[2:]]),
     "roles.csv": table([("Target (de)", "Source text (en)", "Comment"), *((*pair, "Is it so?") for pair in SWAPPED)]),
+    "roles-above.csv": table([("Source", "Target"), ("en", "de"), *PAIRS[:2], ("en", "de"), *PAIRS[2:]]),
+    "roles-below.csv": table([("German", "English"), ("Target", "Source"), *SWAPPED]),
     "keys.csv": table([("id", "text_en", "text_de", "source"), *(("welcome", *pair, "Wikipedia") for pair in PAIRS)]),
     "timed.csv": table([("en", "de", "ts"), *((*pair, 1700000000) for pair in PAIRS)]),
     "headless.en-de.csv": table(NUMBERED),
@@ -416,6 +418,21 @@ def test_names_tell_languages():
         assert languages_of_files(source, target) == ("en", "de")
     assert languages_of_files("train.src", "train.tgt") == languages_in_name("glossary.pt-br.csv") == ("", "")
     assert languages_in_name("my_en_to_pt-BR.csv") == ("en", "pt-BR")
+
+
+@pytest.mark.parametrize("name", ["my_car.csv", "to-do.csv", "no_id.csv", "it-is.csv", "MY_IT.csv"])
+def test_everyday_words_in_a_name_are_no_languages(name):
+    pairs, reader = read(save(name, table(PAIRS)))
+    assert (pairs, reader.languages) == (LINES, ("", ""))
+    assert read(name, source="en", target="de")[0] == LINES
+
+
+def test_such_words_are_languages_where_those_are_asked_for():
+    assert read(save("he-it.csv", table(SWAPPED)), source="it", target="he")[0] == LINES
+
+
+def test_short_words_below_a_header_of_other_languages_are_a_pair():
+    assert read(save("a.csv", table([("en", "de"), ("it", "es"), *PAIRS])))[0] == [("it", "es"), *LINES]
 
 
 def test_real_files_give_what_independent_readers_find(data):

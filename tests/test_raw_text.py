@@ -179,7 +179,7 @@ def test_stand_ins_take_the_place_of_spans(voc):
         ("The <b>dog</b> runs", "犬=dog が=runs", "<b>犬</b> が"),
         ("We see {name} today", "Wir=We sehen=see heute=today", "Wir sehen {name} heute"),
         ("We see {name}", f"Wir sehen {A} und {A} {B} <b> %d a@b.org", "Wir sehen {name} und"),
-        ("%s sees %d", f"{B} sieht {A}", "%s sieht %d"),
+        ("%s sees %d", f"{A} sieht {B}", "%s sieht %d"),
         ("%1$s sees %2$d", f"{B} sieht {A}", "%2$d sieht %1$s"),
         ("%ONE% sees %<two>s", f"{B} sieht {A}", "%<two>s sieht %ONE%"),
         ("A <b>man</b>'s dog", "Ein=A Mann=dog .=dog", "<b>Ein</b> Mann ."),
@@ -247,6 +247,18 @@ def test_spans_survive_whatever_a_model_writes(voc, example, stand_ins, data):
     translation = join_anything(line_of(text, voc, stand_ins=stand_ins), data)
     assert_keeps(translation.text, spans)
     assert all(i <= text.count(" ") and 0 <= j <= translation.text.count(" ") for i, j in translation.alignment)
+
+
+@given(lines_with_spans(), st.data())
+def test_a_sentence_that_is_cut_at_its_arguments_keeps_their_order_and_all_spans(voc, example, data):
+    text, spans = example
+    line = line_of(f"one <i>%d</i> {text} (%x) two", voc)
+    for sentence in line.sentences:
+        if sentence.arguments:
+            line.cut_at_arguments(sentence)
+    translation = join_anything(line, data).text
+    assert_keeps(translation, [*spans, "<i>", "</i>"])
+    assert re.findall("%[dsx]", translation) == re.findall("%[dsx]", line.text)
 
 
 @settings(max_examples=150)

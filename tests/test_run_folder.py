@@ -30,6 +30,7 @@ from helpers import (
 )
 
 import tickmt
+from tickmt.data import selection
 from tickmt.errors import TickmtError, UsageError
 from tickmt.settings.sources import shipped_configs
 from tickmt.train.health import Health
@@ -98,6 +99,13 @@ def test_an_edit_of_the_runs_own_config_is_noticed(nmt, folder):
     path.write_text(path.read_text().replace("learning-rate: 0.1", "learning-rate: 0.2"))
     code, _, log = nmt("train", "--config", path)
     assert (code, "nothing would be trained with learning-rate 0.2" in log) == (2, True)
+
+
+def test_a_resumed_run_tells_that_other_rules_keep_other_pairs(folder, resume, monkeypatch, tmp_path):
+    monkeypatch.setattr(selection, "_faults", lambda lengths, *_: {"by a new rule": lengths[0] == lengths[0].max()})
+    assert resume(cache_dir=tmp_path / "new cache").is_finished
+    assert [change["setting"] for change in config(folder)["run"]["changes"]] == ["kept examples"]
+    assert "Going on with kept examples" in (folder / "train.log").read_text()
 
 
 @pytest.mark.slow

@@ -228,10 +228,8 @@ def _is_whole(folder: Path) -> bool:
 
 
 def cache_folder(cache_dir: str) -> Path:
-    """Returns the folder that the user has named, or else the default one, which only they can read."""
-    if cache_dir:
-        return Path(cache_dir)
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tickmt"
+    """Returns the folder that the user has named, or else the default one. Only they can read one that is new."""
+    folder = Path(cache_dir or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tickmt")
     with writing(folder):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # The ids give the text away.
     return folder

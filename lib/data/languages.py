@@ -15,6 +15,13 @@ _CODE_IN_NAME = r"(?!to[-_])[a-z]{2,3}(?:[-_](?:[A-Z][a-z]{3}|[A-Z]{2}))?|[A-Z]{
 _PAIR_IN_NAME = re.compile(rf"(?<![a-zA-Z])(?=({_CODE_IN_NAME})(?:[-_]to[-_]|[-_2])({_CODE_IN_NAME})(?![a-zA-Z]))")
 # These are language codes too, but never in the name of a file or a column.
 _FALSE_FRIENDS = {"src", "tok", "new", "alt", "doc", "sub", "sel", "mul", "und", "nr"}
+# These are codes and everyday words. Two of them, as in my_car.csv and no_id.tsv, do not tell a file's languages.
+_EVERYDAY_WORDS = set(
+    "am an as be co he hi id is it mr ms my no or os so to ts "
+    "ace arc arm bak ban bar ben bin bug cad car cat dan den din div ext fan fat fin fit gag got hat her hit ice "
+    "jam ken kin lab lag lat lin lit mac mad man mar may men mic mid min mon nap non nor pal pan per pro rap "
+    "rug rum run sad sam sat see sin sms spa spy str sun ton war was zen".split()
+)
 _REGIONS_LIKE_PAIRS = {("pt", "br"), ("zh", "tw"), ("de", "ch"), ("fr", "ca"), ("es", "ar")}
 _DIFFER_BY_REGION = {"zh", "pt"}  # Translators treat the regions of these as languages of their own.
 _NAMING_LOCALES = "en de fr es it pt nl sv da nb fi pl cs hu ro el ru uk tr ar he fa hi th vi id ja ko zh zh_Hant"
@@ -92,10 +99,13 @@ def declared_language(value: str) -> str:
     return (language_of_code(value) or language_of_name(value) or normalized(value)) if value else ""
 
 
-def languages_in_name(path: str) -> Languages:
-    """Returns the languages that a name such as news.en-de.csv tells."""
+def languages_in_name(path: str, wanted: Sequence[str] = ()) -> Languages:
+    """Returns the languages that a name such as news.en-de.csv tells. Everyday words count if they are `wanted`."""
     for words in reversed(_PAIR_IN_NAME.findall(Path(path).name)):
         found = Languages(*map(language_of_code, words))
+        is_prose = all(word.lower() in _EVERYDAY_WORDS for word in words)
+        if is_prose and not any(closeness(code, other) for code, other in product(found, wanted)):
+            continue
         if all(found) and found.source != found.target and found not in _REGIONS_LIKE_PAIRS:
             return found
     return Languages()

@@ -1,5 +1,6 @@
 """Chooses the examples of a corpus that are trained on, and those held out as a dev set."""
 
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -69,6 +70,11 @@ class Selection:
     def target_tokens(self) -> int:
         """The number of tokens on the last side of the kept examples, with EOS."""
         return sum(int(lengths[-1].sum()) for lengths in self._kept_lengths())
+
+    @property
+    def summary(self) -> str:
+        """The number of kept lines, and a checksum that tells which they are."""
+        return f"{len(self.kept):,} (crc {zlib.crc32(self.kept.data):08x})"
 
     @cached_property
     def longest(self) -> int:

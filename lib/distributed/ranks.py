@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from ..errors import TickmtError, UsageError, missing_extra
 from ..process import default_environment, forked_error, usable_cores
+from .binding import cores_without_binding, is_bound_by_default
 
 _POLL_SECONDS = 0.001
 
@@ -158,7 +159,8 @@ class MpiRanks(Ranks):
         host = self.world.Split_type(MPI.COMM_TYPE_SHARED)
         # A launcher may have given each rank its own GPUs or cores. Only ranks that see the same ones divide them.
         self.local_rank, self.local_size = _place_among_rivals(host, _visible_gpus())
-        self._all_cores = usable_cores()
+        is_free_to_move = any(self.allgather(is_bound_by_default()))
+        self._all_cores = cores_without_binding() if is_free_to_move else usable_cores()
         self._own_cores = self._all_cores
         place, rivals = _place_among_rivals(host, self._all_cores)
         if count := len(self._all_cores) // rivals:
@@ -232,4 +234,8 @@ def _use_cores(cores: list[int]) -> None:
 
 def connect() -> Ranks:
     """Returns the ranks of this job. MPI is loaded only if a launcher started several processes."""
-    return MpiRanks(launch()) if launch().size > 1 else Ranks()
+    if launch().size > 1:
+        return MpiRanks(launch())
+    if is_bound_by_default():
+        _use_cores(cores_without_binding())
+    return Ranks()

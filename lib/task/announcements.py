@@ -41,11 +41,13 @@ def announce_plan(run: Run, prepared: Prepared, forecast: Forecast) -> dict[str,
     return summary
 
 
-def announce_result(run: Run, launch: Launch) -> None:
-    """Logs a finished run's best score, and the commands that a user wants next."""
+def announce_result(run: Run, launch: Launch, suggests_commands: bool) -> None:
+    """Logs a finished run's best score, and perhaps the commands that a user wants next."""
     label = read_label(run.folder.checkpoints.model("best"))
     if (metric := launch.plan.best_metric) and "score" in label:
         log.info("The best weights are those of step %d, with %s %.4g", label["step"], metric.tag, label["score"])
+    if not suggests_commands:
+        return
     folder = shlex.quote(str(run.folder.path))
     log.info("For a report: nmt report --folder %s --output report.html", folder, extra={"is_command": True})
     log.info("Next: %s", task_of_run(vars(run.settings)).next_command.format(folder=folder), extra={"is_command": True})

@@ -88,7 +88,8 @@ def prepare(settings: Settings) -> Prepared:
 
     contents = [f"{chosen.corpus.facts['content']} {text.tag}".strip() for chosen, text in zip(selections, corpora)]
     trained_sample = lowest_checksums(*(selection.kept_sample for selection in selections))
-    plan = Plan("; ".join(contents), dev_sets, test_sets, trained_sample, selections[0].held_out_checksums)
+    kept = "; ".join(selection.summary for selection in selections)
+    plan = Plan("; ".join(contents), dev_sets, test_sets, trained_sample, selections[0].held_out_checksums, kept)
     _choose_metrics(settings, task, plan)
     models = _with_lengths(models, selections, earlier_models)
     models = models.with_text_habits(selections, earlier_models, settings.augment_stand_ins > 0, languages)

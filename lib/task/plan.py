@@ -20,6 +20,7 @@ class Plan:
     test_sets: list[EvalSet]
     trained_sample: list[int]  # The lowest checksums of the training pairs.
     held_out_checksums: list[int]  # The checksums of the pairs that were split off as a dev set.
+    kept_examples: str  # This tells which lines of each corpus are trained on.
     best_metric: Metric | None = None  # Both metrics are None in a run without a dev set.
     decay_metric: Metric | None = None
     origin: Snapshot | Start | None = None  # The checkpoint to resume, or else another run's weights to start from.

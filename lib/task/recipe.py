@@ -56,6 +56,9 @@ def choose_recipe(given: dict[str, Any], config: str, resumed: RunFolder | None)
         recipe = _compose(given, rules or config, parent, read_shipped)
         if config == "default" and parent:  # It lends fine-tuning its cleaning.
             recipe.settings["clean"] = True
+        if rules == "finetune" and parent:  # A rate above the parent's own would undo its training.
+            rate = recipe.settings["learning_rate"]
+            recipe.settings["learning_rate"] = min(rate, inherited_settings(parent).get("learning_rate", rate))
         if rules == "default" and given.get("pre_init_model_checkpoint") and "hid_size" not in given.get("hp", {}):
             raise UsageError("default would choose a model that the starting weights do not fit; give --init-from")
         draft = Draft(rules, recipe.settings, given) if rules or given.get("budget") else None
@@ -127,9 +130,10 @@ def _with_checked_numbers(given: Mapping[str, Any]) -> dict[str, Any]:
 def _implied_config(given: Mapping[str, Any], parent: RunFolder | None) -> str:
     """Returns the self-choosing config of a command that names none, or nothing if it does not get one."""
     if parent:
-        # A schedule that was fitted to the parent's corpus would not suit another.
+        # A schedule that was fitted to the parent's corpus would not suit another, and an imported model has none.
         is_fitted = (parent.read_config()[1].get("recipe") or {}).get("is_fitted")
-        return "default" if is_fitted or given.get("budget") or given.get("train") else ""
+        has_schedule = not (is_fitted or parent.is_imported)
+        return "" if has_schedule and not (given.get("budget") or given.get("train")) else "default"
     has_own_model = given.get("config") and given.get("hp")
     if names_vocabulary(given) or has_own_model:
         return ""

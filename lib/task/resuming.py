@@ -37,6 +37,7 @@ _HOUSEKEEPING = {
     *schema.fields(training.HardwareSettings),
     *schema.fields(training.RankSettings),
     *("checkpoint_every_minutes", "keep_checkpoints_max", "average_checkpoints", "no_skip", "ranks"),
+    "kept examples",  # Either a setting has changed these, or the user did not ask for it.
 }
 # A user who changes one of these, or an hp, while the loss is high is taken to be mending a divergence.
 _REMEDIES = {*schema.fields(training.OptimizerSettings), *schema.fields(training.BatchSettings)}
@@ -100,6 +101,7 @@ def _describe(settings: Settings, plan: Plan | None) -> dict[str, Any]:
     facts["dev files"] = settings.dev_set_count
     if plan:
         facts["corpus"] = plan.corpus
+        facts["kept examples"] = plan.kept_examples
         facts["dev set"] = plan.best_metric.dev_set if plan.best_metric else None
         facts["text of the dev sets"] = fingerprint([dev_set.lines for dev_set in plan.dev_sets])
     return json.loads(json.dumps(facts, default=str))

@@ -176,7 +176,7 @@ def _refuse_unless_plain(options: CorpusOptions, is_entry: bool) -> None:
 def _plain_text(options: CorpusOptions, given: Languages) -> TrainingText:
     """Takes the languages that are not `given` from the files' names."""
     paths = [options.src, options.dst] if options.dst else [options.src]
-    named = languages_of_files(*paths) if options.dst else languages_in_name(options.src)
+    named = languages_of_files(*paths) if options.dst else languages_in_name(options.src, given)
     name = " and ".join(paths)
     way = direction(named, given)
     if way < 0 and options.dst:

@@ -17,7 +17,7 @@ from .planner import Planner
 from .resuming import refuse_idle_changes
 
 
-def train(settings: Settings, ranks: Ranks) -> Ending:
+def train(settings: Settings, ranks: Ranks, suggests_commands: bool = True) -> Ending:
     """Begins or resumes the run in `settings.folder`, and returns how this launch ended. All ranks call it."""
     started = time.monotonic()
     folder = RunFolder(settings.folder)
@@ -49,7 +49,7 @@ def train(settings: Settings, ranks: Ranks) -> Ending:
         log.info("%s: %s%s", state.title(), ending.reason, "" if ending.is_finished else "; the same command resumes")
         ranks.on_master(lambda: folder.write_status(state, ending.reason, run.clock.step))
         if ranks.is_master and ending.is_finished:
-            announce_result(run, launch)
+            announce_result(run, launch, suggests_commands)
         return ending
 
 

@@ -28,6 +28,7 @@ from .checkpoints import FORMAT_VERSION, Checkpoints, check_identity, check_vers
 
 ABOUT = "run"  # The key in config.yaml that is not a setting.
 _LOCK = ".lock"
+IMPORTED_FROM = "imported from"  # The status of an imported model gives this reason, with the format.
 _STATUS = "status.json"
 _STATUS_IF_KILLED = ".status-if-killed.json"
 MODEL_CARD = "README.md"
@@ -175,6 +176,11 @@ class RunFolder:
             return dict(json.loads(read_small(path, schema.MAX_TEXT))) if path.exists() else {}
         except ValueError, TypeError:
             return {}
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether `nmt import` made this folder."""
+        return str(self.read_status().get("reason")).startswith(IMPORTED_FROM)
 
     def logged_ranks(self) -> int:
         """Returns the number of ranks that train.log gives for the last launch."""

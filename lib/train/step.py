@@ -15,7 +15,7 @@ import tensorflow as tf
 from ..data.packing import Side
 from ..distributed.reducers import Reducer, Tensors
 from ..errors import UsageError
-from ..hardware import Hardware
+from ..hardware import Hardware, out_of_memory_errors
 from ..layers import kernels
 from ..layers.mode import Mode
 from ..layers.weights import assign, values_of
@@ -25,7 +25,7 @@ from .problem import Problem
 Sums = tuple[Tensors, Tensors]  # The gradients by weight, and the counters that `Problem.loss` returns.
 LaneBatches = Sequence[tuple[Side, ...]]  # One batch, split into a smaller one for each lane.
 
-OUT_OF_MEMORY = (MemoryError, tf.errors.ResourceExhaustedError)
+OUT_OF_MEMORY = out_of_memory_errors()
 
 # In float16 the loss is scaled up, so that small gradients do not underflow.
 _INITIAL_LOSS_SCALE = 16.0

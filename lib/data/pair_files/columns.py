@@ -71,6 +71,7 @@ class Table:
     sample: Sequence[Sequence[str]]  # [rows][columns]
     request: Request
     may_be_sorted: bool = False  # Programs sort keys, so alphabetical order does not tell that the source is first.
+    second_names: Sequence[str] = ()  # This is a second row of the header, if there is one.
 
     @cached_property
     def width(self) -> int:
@@ -87,7 +88,11 @@ class Table:
         Many a short name is a language's code by chance. So a column such as ts must hold some words to be taken for
         one, and a column called id or no must hold sentences.
         """
-        labels = [label_of(cell_at(self.names, column), self.request.languages) for column in range(self.width)]
+        upper, lower = (
+            [label_of(cell_at(row, column), self.request.languages) for column in range(self.width)]
+            for row in (self.names, self.second_names)
+        )
+        labels = list(map(Label.completed_by, upper, lower))
         for column, label in enumerate(labels):
             cells = self._cells(column)
             is_asked_for = label.language in self.request.languages
@@ -116,7 +121,7 @@ class Table:
             raise LanguageError(
                 f"{self.path} has {languages} in --columns, but the run is from {wanted}; change either"
             )
-        named = languages_in_name(self.path)
+        named = languages_in_name(self.path, wanted)
         if direction(languages, named) == 1 and (not self.request.columns or direction(named, wanted) == 1):
             languages = languages.completed_by(named)
         code_columns = {label.role: column for column, label in enumerate(self.labels) if label.holds_codes}
@@ -170,7 +175,7 @@ class Table:
         labels = [self.labels[column] for column in columns]
         codes = [label.language for label in labels]
         by_role = {label.role: label.language for label in labels}
-        hints = [Languages(by_role.get(SOURCE, ""), by_role.get(TARGET, "")), languages_in_name(self.path)]
+        hints = [Languages(by_role.get(SOURCE, ""), by_role.get(TARGET, "")), languages_in_name(self.path, codes)]
         pairs = best_pairs(codes, self.request.languages, hints)
         if not pairs and all(codes):
             raise lacks_languages(self.path, codes, self.request.languages)

@@ -18,7 +18,7 @@ from ..mapping import mapped
 from .entries import LanguageError, Request
 from .reading import Pair, PairReader, check_pair_files
 
-_VERSION = 2  # This is part of each folder's name, so raising it makes every file be read anew.
+_VERSION = 3  # This is part of each folder's name, so raising it makes every file be read anew.
 _PLACE = struct.Struct("=II")  # The index of a pair's file, and its line there.
 _PAIRS_PER_REPORT = 10_000
 

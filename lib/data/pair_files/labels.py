@@ -36,6 +36,10 @@ class Label(NamedTuple):
     role: str = ""
     holds_codes: bool = False  # The column gives the language of each row's source or target, as src_lang does.
 
+    def completed_by(self, other: Label) -> Label:
+        """Returns this label, with what `other` adds to it."""
+        return Label(self.language or other.language, self.role or other.role, self.holds_codes)
+
 
 def label_of(name: str, wanted: Languages) -> Label:
     """Returns what a name says, which is nothing if it has other words too, as "German comment" has."""
@@ -66,6 +70,16 @@ def header_evidence(labels: Sequence[Label]) -> int:
     if len(languages) > 1 or len(roles) > 1:
         return 2
     return int(bool(languages) and any(label.role in roles and not label.language for label in labels))
+
+
+def is_second_header(upper: Sequence[Label], lower: Sequence[Label]) -> bool:
+    """Tells whether a row names the sides of the header above it once more, as "en, de" does below "Source, Target"."""
+    named = [(above, below) for above, below in zip(upper, lower) if any(above) and not above.holds_codes]
+    for above, below in named:
+        has_other_language = above.language and below.language and not closeness(above.language, below.language)
+        if has_other_language or (above.role and below.role not in ("", above.role)):
+            return False
+    return header_evidence([below for _, below in named]) == 2
 
 
 def is_generic_header(names: Sequence[str]) -> bool:

@@ -8,7 +8,7 @@ from ...errors import UsageError
 from ..text import tidy
 from .columns import MAX_COLUMNS, SAMPLE_ROWS, Table, cell_at, is_word_like
 from .entries import Request
-from .labels import header_evidence, is_generic_header, label_of
+from .labels import header_evidence, is_generic_header, is_second_header, label_of
 
 _MAX_ROWS_ABOVE_HEADER = 10
 _MAX_FULL_ROWS_ABOVE_CODES = 2
@@ -32,14 +32,21 @@ def split_table(rows: Iterator[Row], path: str, request: Request) -> tuple[Table
         header = _unnamed_header(Table(path, [], cells, request))
     names = [] if header is None else list(map(tidy, cells[header]))
     start = 0 if header is None else header + 1
+    second_names = _second_header(names, cells[start:], request)
 
-    def data() -> Iterator[Row]:
-        for row in chain(top[start:], filled):
-            if not _repeats(row, names, path):
-                yield row
+    def is_data(row: Row) -> bool:
+        return not (_repeats(row, names, path) or _repeats(row, second_names, path))
 
-    sample = [row.cells for row in top[start:] if not _repeats(row, names, path)]
-    return Table(path, names, sample, request), data()
+    sample = [row.cells for row in filter(is_data, top[start:])]
+    table = Table(path, names, sample, request, second_names=second_names)
+    return table, filter(is_data, chain(top[start:], filled))
+
+
+def _second_header(names: Sequence[str], below: Sequence[Sequence[str]], request: Request) -> list[str]:
+    """Returns the cells of the row below the header if that is a header too, and else nothing."""
+    cells = list(map(tidy, below[0])) if below else []
+    upper, lower = ([label_of(name, request.languages) for name in row[:MAX_COLUMNS]] for row in (names, cells))
+    return cells if is_second_header(upper, lower) else []
 
 
 def named_header(rows: Sequence[Sequence[str]], request: Request) -> int | None:

@@ -42,7 +42,7 @@ def _choose_languages(path: str, wanted: Languages) -> Languages:
         raise UsageError(f"{path} has no translation units")
     general = list(dict.fromkeys(map(without_region, codes)))
     choices = general if len(general) > 1 else codes
-    pairs = best_pairs(choices, wanted, [Languages(source=declared_source), languages_in_name(path)])
+    pairs = best_pairs(choices, wanted, [Languages(source=declared_source), languages_in_name(path, choices)])
     if not pairs:
         raise lacks_languages(path, codes, wanted)
     if len(pairs) > 1:

@@ -15,7 +15,7 @@ _LANGUAGE_ATTRIBUTES = (("source-language", "srcLang"), ("target-language", "trg
 
 def read_xliff(path: str, request: Request) -> Iterator[Entry]:
     """Yields an entry for each segment. Alternative translations and notes are passed over."""
-    named = languages_in_name(path)
+    named = languages_in_name(path, request.languages)
     for unit in stream_xml(path, {"trans-unit", "unit"}):
         if unit.get("restype") == "x-gettext-domain-header":
             continue

@@ -81,7 +81,7 @@ class _Launch:
                 log.info("Stopped: the time limit was reached; the same command resumes")
                 return Distilled(False, "the time limit was reached", {})
             flags = self._student_flags(translations)
-            ending = train(configure(flags | self._time_limits()), Ranks())
+            ending = train(configure(flags | self._time_limits()), Ranks(), suggests_commands=False)
             student.store_habits(self.folder, self.prepared.models.first.spec)
             if ending.is_finished:
                 self._export_and_compare(flags)
@@ -259,4 +259,4 @@ class _Launch:
         record.write(self.folder.path)
         warn_of_shortfalls(record.results)
         command = f"nmt translate --folder {shlex.quote(str(output))} --input FILE"
-        log.info("For the fast student: %s", command, extra={"is_command": True})
+        log.info("Next: %s", command, extra={"is_command": True})

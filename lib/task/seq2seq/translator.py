@@ -100,16 +100,17 @@ class Translator:
         self._settings = settings = ranks.on_master(TranslatorSettings(**given).with_engine)
         self._export, self._loaded = ranks.on_master(lambda: _open_models(settings, given))
         self._spec = spec = (self._export or self._loaded[0]).spec
-        self.src_lang, self.dst_lang = ranks.on_master(
+        languages = ranks.on_master(
             lambda: languages_of_model(RunFolder(settings.folder), settings.model_name, settings.tag)
         )
+        self.src_lang, self.dst_lang = languages
         if spec.factors and settings.as_is is False:
             raise UsageError("text with factors can only be translated as it is; remove --as-is false")
         glossary = None
         if isinstance(terms, Mapping):
             glossary = Glossary.of(terms, spec.source)
         elif settings.glossary:
-            glossary = ranks.on_master(lambda: Glossary.read(settings.glossary, spec.source))
+            glossary = ranks.on_master(lambda: Glossary.read(settings.glossary, spec.source, languages))
         self._text_fields = spec.text_fields_for(settings.tag)
         self._pipeline = TranslationPipeline(self._start_engine(), spec, glossary, settings.tag, as_is=settings.as_is)
         self._n_best_pipelines: dict[int, TranslationPipeline] = {}

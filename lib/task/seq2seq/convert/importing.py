@@ -8,7 +8,7 @@ from ....errors import UsageError
 from ....settings import schema
 from ....settings.training import Settings
 from ....train.checkpoints import check_fit
-from ....train.folder import RunFolder
+from ....train.folder import IMPORTED_FROM, RunFolder
 from ...model_set import ModelSet
 from . import marian, tf1
 from .settings import ImportSettings
@@ -33,7 +33,7 @@ def import_model(settings: ImportSettings) -> None:
     with folder.claim(models.identity), removed_on_failure(*new_paths):
         folder.checkpoints.write_weights("latest", weights, step=0)
         models.save(folder, schema.load(Settings, importer.fine_tuning))
-        folder.write_status("finished", f"imported from {settings.format}", 0)
+        folder.write_status("finished", f"{IMPORTED_FROM} {settings.format}", 0)
 
 
 def _new_paths(folder: RunFolder) -> list[Path]:

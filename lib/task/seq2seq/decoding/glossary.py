@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ....data.languages import Languages, direction
 from ....data.ragged import Array
 from ....data.text import read_blocks, tidy, tidy_lines
 from ....data.voc import UNK, Voc
@@ -15,7 +16,6 @@ from ....errors import UsageError
 
 MAX_TERM_CHARS = 200
 _DELIMITERS = {"\t": "tab", ",": "comma", ";": "semicolon"}
-_HEADER = re.compile(r"source([ _]term)?\ttarget([ _]term)?", re.IGNORECASE)
 _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"  # These are Thai to Khmer, kana and Han.
 )
@@ -52,8 +52,11 @@ class Glossary:
         return Glossary(((f"the glossary's {source!r}", source, target) for source, target in pairs), voc)
 
     @staticmethod
-    def read(path: str, voc: Voc) -> Glossary:
-        """Reads lines of two cells with a tab between them. A .csv file may have a comma or a semicolon there."""
+    def read(path: str, voc: Voc, languages: Languages) -> Glossary:
+        """Reads lines of two cells with a tab between them. A .csv file may have a comma or a semicolon there.
+
+        A header may name the sides, or the model's `languages`, in either order.
+        """
         numbered = enumerate(chain.from_iterable(read_blocks(path)), 1)
         lines = {number: line for number, line in numbered if line}
         delimiter = _delimiter(path, lines.values())
@@ -67,8 +70,7 @@ class Glossary:
                     f"{path}, line {number}, must hold a source term, one {_DELIMITERS[delimiter]} and a target term; "
                     "remove titles, further columns and line breaks in cells, and save it as tab-separated or as *.csv"
                 )
-        has_header = entries and _HEADER.fullmatch("\t".join(entries[0][1:]))
-        return Glossary(entries[1:] if has_header else entries, voc)
+        return Glossary(_as_the_header_says(entries, languages), voc)
 
     def find(self, line: str) -> list[tuple[int, str]]:
         """Returns, for each source term in `line`, the character where it starts once rejoined, and its target term."""
@@ -83,6 +85,25 @@ class Glossary:
                 matches.append((units[place].start(), self._targets[key]))
             place += len(key) or 1
         return matches
+
+
+def _as_the_header_says(entries: list[tuple[str, str, str]], languages: Languages) -> list[tuple[str, str, str]]:
+    """Returns the entries without any header, and with the source term first."""
+    from ....data.pair_files.labels import TARGET, header_evidence, label_of  # Translating seldom needs this.
+
+    if not entries:
+        return entries
+    place, *names = entries[0]
+    first, second = (label_of(name, languages) for name in names)
+    if header_evidence([first, second]) < 2:
+        return entries
+    named = Languages(first.language, second.language)
+    way = direction(named.without_regions(), languages.without_regions())
+    if not way:
+        raise UsageError(f"{place}, names {named}, but the model translates {languages}; mend or add the header")
+    if way < 0 or (first.role == TARGET and not (any(named) and any(languages))):
+        return [(place, source, target) for place, target, source in entries[1:]]
+    return entries[1:]
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

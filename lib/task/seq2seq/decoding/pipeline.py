@@ -111,7 +111,7 @@ class TranslationPipeline:
         return segments
 
     def _search_sentences(self, lines: Sequence[RawLine]) -> None:
-        """Translates all the lines' sentences at once, and then again those in which the model has lost a span."""
+        """Translates all the lines' sentences at once, and then again those whose translations do not serve."""
         pending = [(line, sentence) for line in lines for sentence in line.line.sentences]
         while pending:
             segments = self._encode([line.line.language_code + sentence.shown() for line, sentence in pending], 1)
@@ -125,7 +125,7 @@ class TranslationPipeline:
                     self._give_seeds([segment])
                 line.segments[sentence] = segment
             self._run(segments)
-            pending = [(line, sentence) for line, sentence in pending if line.needs_another_try(sentence)]
+            pending = [(line, sentence) for line, tried in pending for sentence in line.next_tries(tried)]
 
     def _guide(self, segment: Segment, sentence: Sentence) -> None:
         """Gives a sentence's jobs their prefix and terms. Shown tags must not part the words of a term."""

@@ -1,10 +1,11 @@
 """Connects the text handling of a line with the segments that an engine translates for it."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from ..text.line import Joined, Line
 from ..text.masking import Sentence
-from ..text.restoring import Draft, Output
+from ..text.restoring import Draft, Output, swaps_arguments
 from .segment import Segment, Translation
 
 
@@ -21,23 +22,34 @@ class RawLine:
         """Whether the length limit cut the best translation of any sentence."""
         return any(segment.is_cut for segment in self.segments.values())
 
-    def needs_another_try(self, sentence: Sentence) -> bool:
-        """Tells whether the model has lost a span that can be shown in another form, and if so moves on to that."""
-        if all(len(mark.forms) <= 1 for mark in sentence.marks):
-            return False
-        return sentence.try_other_forms(Draft(sentence, self._output(sentence, 0)).spoilt_marks())
+    def next_tries(self, sentence: Sentence) -> list[Sentence]:
+        """Returns what must be translated next in the place of a sentence, which is nothing if its translation serves.
+
+        A span that the model has lost is shown in its next form. If the model swaps arguments, the sentence is cut.
+        """
+        has_other_forms = any(len(mark.forms) > 1 for mark in sentence.marks)
+        if has_other_forms and sentence.try_other_forms(Draft(sentence, self._output(sentence, 0)).spoilt_marks()):
+            return [sentence]
+        if sentence.prefix or not self._swaps_arguments(sentence, 0):  # A prefix cannot be cut.
+            return []
+        fragments = self.line.cut_at_arguments(sentence)
+        self.segments |= dict.fromkeys(fragments, self.segments.pop(sentence))  # Their tries take its seeds.
+        return fragments
 
     def best_text(self) -> str:
         """Returns the best translation."""
-        return self._joined(0, aligns=False).text
+        return self._joined([0] * len(self.segments), aligns=False).text
 
     def translations(self) -> list[Translation]:
         """Returns the n-best list. A sentence with fewer translations than another repeats its last one."""
-        n_best_lists = [segment.translations() for segment in self.segments.values()]
+        sentences = self.line.sentences
+        n_best_lists = [self.segments[sentence].translations() for sentence in sentences]
+        usable = [self._usable_places(sentence, len(n_best)) for sentence, n_best in zip(sentences, n_best_lists)]
         translations = []
-        for place in range(max(map(len, n_best_lists), default=1)):
-            parts = [n_best[min(place, len(n_best) - 1)] for n_best in n_best_lists]
-            joined = self._joined(place, aligns=True)
+        for rank in range(max(map(len, usable), default=1)):
+            places = [own[min(rank, len(own) - 1)] for own in usable]
+            parts = [n_best[place] for n_best, place in zip(n_best_lists, places)]
+            joined = self._joined(places, aligns=True)
             translations.append(
                 Translation(
                     text=joined.text,
@@ -51,9 +63,17 @@ class RawLine:
             )
         return translations
 
-    def _joined(self, place: int, aligns: bool) -> Joined:
-        joined = self.line.join([self._output(sentence, place) for sentence in self.segments], aligns)
-        self.is_untranslated |= joined.is_source and place == 0
+    def _usable_places(self, sentence: Sentence, count: int) -> list[int]:
+        """Returns the places in a sentence's n-best list of the best translation, and of others that swap nothing."""
+        return [0, *(place for place in range(1, count) if not self._swaps_arguments(sentence, place))]
+
+    def _swaps_arguments(self, sentence: Sentence, place: int) -> bool:
+        return bool(sentence.arguments) and swaps_arguments(sentence, self._output(sentence, place))
+
+    def _joined(self, places: Sequence[int], aligns: bool) -> Joined:
+        """Joins for each sentence the translation at that place in its n-best list."""
+        joined = self.line.join(list(map(self._output, self.line.sentences, places)), aligns)
+        self.is_untranslated |= joined.is_source and not any(places)
         return joined
 
     def _output(self, sentence: Sentence, place: int) -> Output:

@@ -12,7 +12,7 @@ from ....data.po import load_po
 from .encodings import BYTE_ORDER_MARK, decode
 from .pieces import Document, Piece, boundary, damaged
 from .po_header import Header, encode_catalog
-from .po_messages import message_pieces, placeholders_of
+from .po_messages import accelerator_signs, message_pieces, placeholders_of, split_accelerator
 
 _LINE = re.compile(r"[^\n]*+\n|[^\n]++")
 _STRING_LINE = re.compile(r'\s*+(msg[\w\[\]]++)?\s*+"(.*)"\s*+', re.DOTALL)
@@ -61,13 +61,14 @@ def read_po(data: bytes, path: str, language: str = "") -> Document:
     has_plurals = any("msgid_plural" in entry.fields for entry in entries)
     header_string = old_header.fields["msgstr"].string if old_header else ""
     header = Header(header_string, has_plurals, language, path, old_header.line if old_header else 1)
+    signs = accelerator_signs(entry.fields["msgid"].string for entry in entries)
     pieces = []
     if entries and not old_header:
         pieces.append(boundary(newline.join(['msgid ""', *header.lines(), "", ""])))
     for entry in entries:
         if entry is old_header and header.string != header_string:
             entry.fields["msgstr"].lines = [line + newline for line in header.lines()]
-        pieces += _entry_pieces(entry, header, newline)
+        pieces += _entry_pieces(entry, header, newline, signs)
     return Document([*pieces, boundary(rest)], partial(encode_catalog, encoding=encoding))
 
 
@@ -105,8 +106,8 @@ def _check_keywords(entry: _Entry, path: str) -> None:
         raise damaged(path, entry.line, reason)
 
 
-def _entry_pieces(entry: _Entry, header: Header, newline: str) -> Iterator[Piece]:
-    """Yields the entry with its source in the place of each empty translation."""
+def _entry_pieces(entry: _Entry, header: Header, newline: str, signs: set[str]) -> Iterator[Piece]:
+    """Yields the entry with its source in the place of each empty translation. The `signs` mark accelerators."""
     fields = entry.fields
     first_own = _first_own_comment(entry.comments)
     flags = _flags(entry.comments[first_own:])
@@ -122,8 +123,9 @@ def _entry_pieces(entry: _Entry, header: Header, newline: str) -> Iterator[Piece
     yield boundary("".join(own_comments if "fuzzy" in flags else _with_fuzzy(own_comments, newline)))
     for keyword in dict.fromkeys([*fields, *sources]):
         if keyword in missing:
-            yield boundary(f'{keyword} "')
-            yield from message_pieces(sources[keyword], flags)
+            sign, source = split_accelerator(sources[keyword], signs)
+            yield boundary(f'{keyword} "{sign}')
+            yield from message_pieces(source, flags)
             yield boundary(f'"{newline}')
         elif fields[keyword].string or not keyword.startswith("msgstr"):
             yield boundary("".join(fields[keyword].lines).rstrip("\r\n") + newline)

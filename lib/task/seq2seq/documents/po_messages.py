@@ -1,7 +1,7 @@
 """Cuts a catalog's message into pieces. Its format flags say what else is a placeholder, and what must be escaped."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -34,10 +34,28 @@ _FORMATS = {
 _FORMAT_FLAG = re.compile(r"(?!no-|impossible-)(?:possible-)?(.+)-format")
 _OPTION = re.compile(r"(?<![^\s\[('\"`|])--?[A-Za-z][\w-]*+")  # A command's option, such as --all.
 
+# A sign marks a menu's key, as in _File, E_xit and e&xit. Neither user_id nor R&D nor &amp; has one.
+_CLEAR_ACCELERATOR = re.compile(r"(?<!\S)([_&])[A-Z][a-z]++(?![\w;])")
+_ACCELERATOR = re.compile(r"(?<!\S)(?:[_&][A-Za-z]++|[A-Z][a-z]*+_[a-z]++|[A-Za-z]++&[a-z]++)(?![\w;]|\.\w)")
+
 _ESCAPES = {"\\\\": "\\", '\\"': '"', "\\n": "\n", "\\r": "\r", "\\t": "\t"}
 _QUOTED = str.maketrans({character: escape for escape, character in _ESCAPES.items()})
 # A part is text with the usual escapes, or one of the rare escapes, such as \a or \033, which is copied as it is.
 _PARTS = re.compile(r'((?:[^\\]|\\[\\"nrt])++)|(\\(?:[0-7]{1,3}|x[\dA-Fa-f]++|.))')
+
+
+def accelerator_signs(strings: Iterable[str]) -> set[str]:
+    """Returns the signs with which a catalog marks the keys of its menus, going by messages such as _File."""
+    return {sign for string in strings for sign in _CLEAR_ACCELERATOR.findall(string)}
+
+
+def split_accelerator(string: str, signs: Collection[str]) -> tuple[str, str]:
+    """Returns the sign of a label's key, if it has one, and the label with whole words for a model to read."""
+    words = _ACCELERATOR.findall(string)
+    sign = "&" if words and "&" in words[0] else "_"
+    is_label = len(words) == 1 and sign in signs and string.count(sign) == 1 and "\\" not in string
+    text = string.replace(sign, "")
+    return (sign, text) if is_label and text[:1].isalpha() else ("", string)
 
 
 def message_pieces(string: str, flags: Sequence[str]) -> list[Piece]:

@@ -2,21 +2,22 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from .characters import is_unspaced
 from .masking import Reader, Sentence
 from .placing import Unit
-from .restoring import SPAN_SYMBOLS, Draft, Output
+from .restoring import SPAN_SYMBOLS, Draft, Output, swaps_arguments
 from .sentences import sentence_ends, split_sentences
 from .skeleton import BOUNDARY, SLOT, SLOTS, filled, skeleton_of
-from .spans import may_hold_spans
+from .spans import ProtectedSpan, may_hold_spans
 
 MAX_SPANS = 64  # A sentence with more is translated in parts, so that placing its spans takes bounded time.
 _SYNTAX = {"placeholder": "%{}", "choice": "{}#", "tag": "<>"}  # A stray one of these would spoil spans of that kind.
 _IN_BRACKETS = re.compile(rf"\s*\(([^(){SLOTS}]*[.!?])\)\s*")
+_WITHOUT_WORDS = re.compile(r"[^\w\s]+")  # This matches slots with the punctuation that touches them.
 _LANGUAGE_CODE = re.compile(r">>\S{1,20}<< ?")
 
 
@@ -39,11 +40,29 @@ class Line:
         self._prefix = prefix
         self._reader = reader
         self._skeleton, self._spans = skeleton_of(self.text, reader.habits.protected_spans)
-        self._starts: list[int] = []  # Each part starts here in the skeleton.
-        self._parts = list(self._split())
-        self.sentences = [part for part in self._parts if not part.is_copied]
-        if prefix and self.sentences and self.sentences[0] is self._parts[0]:
-            self.sentences[0].set_prefix(prefix)
+        self._starts, self._parts = self._split(self._skeleton, self._spans, self._ends())
+        self._fragments: set[Sentence] = set()  # These parts were cut out of a sentence.
+        if prefix and self._parts and not self._parts[0].is_copied:
+            self._parts[0].set_prefix(prefix)
+
+    @property
+    def sentences(self) -> list[Sentence]:
+        """The parts that the model translates."""
+        return [part for part in self._parts if not part.is_copied]
+
+    def cut_at_arguments(self, sentence: Sentence) -> list[Sentence]:
+        """Replaces a sentence by the texts between its arguments, which then cannot move, and returns those texts."""
+        positions = {mark.position for mark in sentence.arguments}
+        runs = [run for run in _WITHOUT_WORDS.finditer(sentence.skeleton) if positions & set(range(*run.span()))]
+        ends = [*(cut for run in runs for cut in run.span()), len(sentence.skeleton)]
+        starts, fragments = self._split(sentence.skeleton, sentence.spans, ends)
+        for fragment in fragments:
+            fragment.is_copied |= bool(_WITHOUT_WORDS.fullmatch(fragment.skeleton))
+        index = self._parts.index(sentence)
+        self._starts[index : index + 1] = [self._starts[index] + start for start in starts]
+        self._parts[index : index + 1] = fragments
+        self._fragments.update(fragments)
+        return [fragment for fragment in fragments if not fragment.is_copied]
 
     def join(self, outputs: Sequence[Output], aligns: bool = False) -> Joined:
         """Returns the translation, given the model's output for each of `sentences`.
@@ -56,6 +75,8 @@ class Line:
         is_plain = len(self._parts) == 1 and not (self._spans or self._prefix or self._parts[0].is_in_capitals)
         if is_plain and not aligns and not may_hold_spans(outputs[0].text):
             return Joined(outputs[0].text, [])  # This is only a shortcut, which most lines take.
+        if any(map(swaps_arguments, self.sentences, outputs)):
+            return self._as_it_is(is_failure=True)
         terms = [term for output in outputs for term in output.terms]
         for is_careful in (False, True):
             units = self._units(outputs, is_careful)
@@ -74,16 +95,21 @@ class Line:
     def _after_prefix(self, text: str) -> str:
         return text if text.startswith(self._prefix) or not self.text else f"{self._prefix} {text}"
 
-    def _split(self) -> Iterator[Sentence]:
-        """Yields the line's parts without the spaces between them, and notes where each starts."""
+    def _split(
+        self, skeleton: str, spans: Sequence[ProtectedSpan], ends: Sequence[int]
+    ) -> tuple[list[int], list[Sentence]]:
+        """Returns where in the skeleton each of its parts starts, and the parts without the spaces between them."""
+        starts = []
+        parts = []
         spans_before = 0
-        for start, end in pairwise([0, *self._ends()]):
-            skeleton = self._skeleton[start:end].lstrip()
-            if skeleton:
-                self._starts.append(end - len(skeleton))
-                count = len(SLOT.findall(skeleton)) if self._spans else 0
-                yield Sentence(skeleton.rstrip(), self._spans[spans_before : spans_before + count], self._reader)
+        for start, end in pairwise([0, *ends]):
+            text = skeleton[start:end].lstrip()
+            if text:
+                starts.append(end - len(text))
+                count = len(SLOT.findall(text)) if spans else 0
+                parts.append(Sentence(text.rstrip(), spans[spans_before : spans_before + count], self._reader))
                 spans_before += count
+        return starts, parts
 
     def _ends(self) -> list[int]:
         """Returns where the parts end. The syntax of a plural or select message is a part of its own."""
@@ -142,7 +168,7 @@ class Line:
         units: list[Unit] = []
         for index, (start, part) in enumerate(zip(self._starts, self._parts)):
             own = [] if part.is_copied else Draft(part, next(remaining), banned).finished(is_careful)
-            if self._is_in_choice(index):
+            if part in self._fragments or self._is_in_choice(index):
                 own = _without_added_stop(own, part.skeleton)
             if part.prefix:
                 own.insert(0, Unit(part.prefix, False, [0]))
@@ -164,7 +190,7 @@ class Line:
         """Tells whether a space comes before a part. That is as in the source, unless only one script has spaces."""
         previous, part = self._parts[index - 1 : index + 1]
         had_space = self._skeleton[self._starts[index] - 1].isspace()
-        if part.skeleton == ")":
+        if part.skeleton == ")" or (part.is_copied and part in self._fragments):
             return had_space
         if previous.is_copied or previous.skeleton[-1] in SLOTS or part.skeleton == BOUNDARY:
             return had_space or (is_careful and BOUNDARY not in (previous.skeleton, part.skeleton))

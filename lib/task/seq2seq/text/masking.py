@@ -64,6 +64,8 @@ class Sentence:
         self.is_copied = not reader.can_translate(skeleton)
         self._recased, self.is_in_capitals = reader.recase(skeleton)
         self.marks = marks_of(skeleton, spans) if spans and not self.is_copied else []
+        # A program fills these placeholders by their order alone, as it does %s.
+        self.arguments = [mark for mark in self.marks if mark.span.takes_next_argument]
         self.prefix = ""
         self.in_prefix: dict[Mark, ProtectedSpan] = {}  # The prefix has these marks already, as those spans of its own.
         if self.marks:

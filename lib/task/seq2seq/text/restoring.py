@@ -63,8 +63,18 @@ class Draft:
                     spoilt.append(unit.mark)
         return list(dict.fromkeys(spoilt))
 
+    def swaps_arguments(self) -> bool:
+        """Tells whether placeholders such as %s have passed each other, so that a program would fill them wrongly."""
+        arguments = self.sentence.arguments
+        found = [unit.mark for unit in self._with_all_marks() if unit.mark in arguments]
+        return found != [mark for mark in arguments if mark not in self.sentence.in_prefix]
+
     def finished(self, is_padded: bool = False) -> list[Unit]:
         """Returns the units with all the sentence's marks among them. `is_padded` puts spaces around every mark."""
+        return _kept_apart(_in_required_order(self._with_all_marks()), is_padded)
+
+    def _with_all_marks(self) -> list[Unit]:
+        """Returns the units with the marks that the model did not write, in the places that its attention suggests."""
         marks = self.sentence.marks
         in_prefix = self.sentence.in_prefix
         units = list(self.units)
@@ -79,8 +89,7 @@ class Draft:
             if mark.partner and mark.partner not in gaps:
                 gaps[mark.partner] = nearest_gap(mark.partner, units)
         placed = place([mark for mark in marks if mark.role != WORD], units, gaps)
-        units = _merged(units, [(gap, mark) for gap, mark in placed if mark not in in_prefix])
-        return _kept_apart(_in_required_order(units), is_padded)
+        return _merged(units, [(gap, mark) for gap, mark in placed if mark not in in_prefix])
 
     def _forms_and_spans(self) -> list[ProtectedSpan]:
         """Finds the spans in the output, and between them the forms that are no spans."""
@@ -147,6 +156,11 @@ class Draft:
     def _add_unit(self, text: str, origins: Sequence[int], mark: Mark | None = None) -> None:
         self.units.append(Unit(text, self._is_space_due, origins, mark))
         self._is_space_due = False
+
+
+def swaps_arguments(sentence: Sentence, output: Output) -> bool:
+    """Tells whether the output needs the sentence's arguments in another order than a program gives them."""
+    return len(sentence.arguments) > 1 and Draft(sentence, output).swaps_arguments()
 
 
 def _covered_by(terms: Sequence[str], text: str) -> set[int]:
