@@ -237,16 +237,38 @@ def test_two_ranks_and_fixed_shapes_make_the_same_updates(nmt, tuning, tmp_path)
 
 
 @pytest.mark.slow
-def test_a_killed_run_with_a_budget_goes_on_exactly(nmt, tuning, tmp_path):
-    settings = {"budget": "40s", "num_batches": None, "checkpoint_every_steps": 3}
+def test_a_model_with_factors_trains_in_16_bits(toy, tmp_path):
+    """The gradient is tiny beside a cross-entropy's, and must not be lost."""
+    sources = [" ".join(f"{word}|||{word}" for word in line.split()) for line in read_lines(toy.src)]
+    files = {"train_src": write_lines(tmp_path / "factored.en", sources), "feat_vocs": [toy.voc]}
+    toy.train(tmp_path / "first", **files, num_batches=1)
+    tuning = files | {"problem": "mrt", "problem_opts": {"num_hypos": 20, "score": "chrF"}, "num_batches": 1}
+    tuning["pre_init_model_checkpoint"] = tmp_path / "first/checkpoint/model-final.npz"
+    norms = {}
+    for precision in ("float32", "bfloat16", "float16"):
+        toy.train(tmp_path / precision, **tuning, precision=precision)
+        norms[precision] = metrics(tmp_path / precision, "Train/GradientNorm")[1]
+    assert 0 < norms["float32"] < 1e-3
+    assert list(norms.values()) == pytest.approx([norms["float32"]] * 3, rel=0.2)
+
+
+@pytest.mark.slow
+def test_a_budget_sets_the_length(nmt, tuning, tmp_path):
+    code, _, log = nmt(*tuning("run", budget="15s", num_batches=None))
+    assert (code, "The plan" in log) == (0, True), log
+    assert 10 <= max(metrics(tmp_path / "run", "Train/expected_score")) != 1000
+
+
+@pytest.mark.slow
+def test_a_killed_run_goes_on_exactly(nmt, tuning, tmp_path):
+    settings = {"num_batches": 60, "checkpoint_every_steps": 3, "translate_dev": False}
     process = start([*NMT, *tuning("killed", **settings)])
     wait_until(has_logged(tmp_path / "killed", 6), process)
     process.kill()
     process.communicate()
     code, _, log = nmt(*tuning("killed", **settings))
     assert (code, "Resuming from step" in log) == (0, True), log
-    updates = max(metrics(tmp_path / "killed", "Train/loss"))
-    assert nmt(*tuning("whole", num_batches=updates))[0] == 0
+    assert nmt(*tuning("whole", **settings))[0] == 0
     assert distance(weights(tmp_path / "killed"), weights(tmp_path / "whole")) == 0
 
 

@@ -16,6 +16,7 @@ from ..data.packing import FewShapes, TightShapes, lay_out
 from ..data.ragged import Batch
 from ..errors import TickmtError
 from ..settings.training import BatchSettings
+from .problem import ExampleMaker
 from .step import BatchTooLargeError, LaneBatches, Step
 from .tickers.base import Ticker, saved
 
@@ -24,7 +25,7 @@ _UNEVENNESS = 1.125  # A micro-batch has whole examples, so its shape leaves roo
 
 
 class LaidOutBatch(NamedTuple):
-    """A batch, with the arrays that it gave when it was cut into so many `splits`."""
+    """A batch, with the arrays that it gave when it was cut into so many `splits`, or 0 if it has not been."""
 
     batch: Batch
     splits: int
@@ -71,15 +72,19 @@ class MicroBatcher(Ticker):
         """Makes one update from this rank's `batches`, and returns the step's results. All ranks call it."""
         self.began = time.monotonic()
         if self._maker and batches:
-            examples = self._maker([laid.batch for laid in batches])
-            tokens = max(len(side.ids) for side in examples.sides)
-            batches = [self._cut(batch) for batch in examples.split(math.ceil(tokens / self._maker.batch_len))]
+            batches = self._made_by(self._maker, batches)
         while True:
             # Batches are laid out ahead of need, so some may date from before the last halving.
             batches = [laid if laid.splits == self.splits else self._cut(laid.batch) for laid in batches]
             with suppress(BatchTooLargeError):
                 return self.step([micro for laid in batches for micro in laid.micro_batches], rate, average_rate)
             self._halve(batches)
+
+    def _made_by(self, maker: ExampleMaker, batches: Sequence[LaidOutBatch]) -> list[LaidOutBatch]:
+        """Returns the examples that the problem makes of the corpus's `batches`, in batches of the maker's size."""
+        examples = maker([laid.batch for laid in batches])
+        tokens = max(len(side.ids) for side in examples.sides)
+        return [self._cut(batch) for batch in examples.split(math.ceil(_UNEVENNESS * tokens / maker.batch_len))]
 
     def _halve(self, batches: Sequence[LaidOutBatch]) -> None:
         """Doubles the number of splits, or fails if every rank already takes one example at a time."""

@@ -39,7 +39,7 @@ class CandidateFinder:
         # Candidates that trail the best are wanted too, so no beam is pruned.
         hp = replace(spec.hp, beam_size=per_job, beam_spread=math.inf, min_len=0)
         sampling = SamplingSettings(n_best=per_job, sample=samples, temperature=search.sampling_temperature)
-        self._engine = TensorFlowEngine(model, replace(spec, hp=hp), hardware, Ranks(), sampling)
+        self._engine = TensorFlowEngine(model, replace(spec, hp=hp), hardware, Ranks(), sampling, self._most_jobs)
 
     def __call__(self, pairs: Batch, limits: Array) -> list[list[Candidate]]:
         """Returns each pair's distinct candidates, of at most `limits` [pairs] tokens. Any reference comes first."""
@@ -60,7 +60,8 @@ class CandidateFinder:
             for (words, *factors), key in zip(sources, pairs.keys.tolist())
             for number in range(count)
         ]
-        self._engine.batch_size = min(self._most_jobs, math.ceil(len(jobs) / self._engine.lanes))
+        if self._engine.lanes > 1:  # Every lane should get a batch.
+            self._engine.batch_size = min(self._most_jobs, math.ceil(len(jobs) / self._engine.lanes))
         by_pair: list[list[list[int]]] = [[] for _ in range(len(pairs))]
         for place, hypotheses in enumerate(self._engine.search(jobs)):
             # A model whose logits are not finite finds nothing. Its update is then skipped like any such.

@@ -30,14 +30,14 @@ from .objective import sentence_risk
 from .scores import score_candidates
 
 _CANDIDATES_AT_ONCE = 4096  # So many are held as lists, before they become arrays.
-_TOKENS_PER_LANE = 2047  # The size of a micro-batch of candidates on a CPU. With its padding token, it is a round one.
-_TOKENS_ON_GPU = 8191
+_TOKENS_PER_LANE = 2304  # A micro-batch of candidates has at most so many on a CPU.
+_TOKENS_ON_GPU = 8192
 _SCORED_TOKENS_ON_CPU = 1024
 _WORK_PER_CANDIDATE = 2  # Drawing and scoring a candidate take about as long as its gradient.
 
 
 class _Values(NamedTuple):
-    """The `Batch.values` of the candidates. All but the first are a sentence's, and only its first candidate has them."""
+    """The candidates' `Batch.values`. All but `gradient` are a sentence's, and only its first candidate has them."""
 
     gradient: Array  # The risk's gradient for the candidate's log-probability.
     risk: Array
