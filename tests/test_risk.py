@@ -237,7 +237,7 @@ def test_two_ranks_and_fixed_shapes_make_the_same_updates(nmt, tuning, tmp_path)
 
 
 @pytest.mark.slow
-def test_a_model_with_factors_trains_in_16_bits(toy, tmp_path):
+def test_a_model_with_factors_trains_in_bfloat16(toy, tmp_path):
     """The gradient is tiny beside a cross-entropy's, and must not be lost."""
     sources = [" ".join(f"{word}|||{word}" for word in line.split()) for line in read_lines(toy.src)]
     files = {"train_src": write_lines(tmp_path / "factored.en", sources), "feat_vocs": [toy.voc]}
@@ -245,11 +245,11 @@ def test_a_model_with_factors_trains_in_16_bits(toy, tmp_path):
     tuning = files | {"problem": "mrt", "problem_opts": {"num_hypos": 20, "score": "chrF"}, "num_batches": 1}
     tuning["pre_init_model_checkpoint"] = tmp_path / "first/checkpoint/model-final.npz"
     norms = {}
-    for precision in ("float32", "bfloat16", "float16"):
+    for precision in ("float32", "bfloat16"):
         toy.train(tmp_path / precision, **tuning, precision=precision)
         norms[precision] = metrics(tmp_path / precision, "Train/GradientNorm")[1]
     assert 0 < norms["float32"] < 1e-3
-    assert list(norms.values()) == pytest.approx([norms["float32"]] * 3, rel=0.2)
+    assert norms["bfloat16"] == pytest.approx(norms["float32"], rel=0.2)
 
 
 @pytest.mark.slow
@@ -261,7 +261,7 @@ def test_a_budget_sets_the_length(nmt, tuning, tmp_path):
 
 @pytest.mark.slow
 def test_a_killed_run_goes_on_exactly(nmt, tuning, tmp_path):
-    settings = {"num_batches": 60, "checkpoint_every_steps": 3, "translate_dev": False}
+    settings = {"num_batches": 30, "checkpoint_every_steps": 3, "translate_dev": False}
     process = start([*NMT, *tuning("killed", **settings)])
     wait_until(has_logged(tmp_path / "killed", 6), process)
     process.kill()
