@@ -178,3 +178,11 @@ def test_two_ranks_agree_on_a_plan_and_store_the_length_penalty(toy, tmp_path):
     assert f"len_alpha {config['hp']['len_alpha']:g}, which gives" in result.stderr
     again = configure({"folder": tmp_path, "budget": "15s", **files, **SMALL})
     assert (again.hp["len_alpha"], again.fit_len_alpha) == (config["hp"]["len_alpha"], False)
+
+
+@pytest.mark.parametrize(("config", "inherits"), [("prune", True), ("mrt", True), ("finetune", False)])
+def test_a_second_stage_on_the_same_pairs_cleans_and_splits_them_as_the_first_did(trained, tmp_path, config, inherits):
+    parent = shutil.copytree(trained, tmp_path / "parent")
+    (parent / "config.yaml").write_text(yaml.safe_dump(stored(parent) | {"clean": True, "dev-split": 7}))
+    settings = configure({"config": config, "init_from": parent})
+    assert (settings.clean, settings.dev_split) == ((True, 7) if inherits else (False, 1000))

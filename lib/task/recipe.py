@@ -36,6 +36,7 @@ _INHERITED = {
     *("num_batches", "epochs", "patience", "checkpoint_every_steps", "keep_checkpoints_max"),
     *("score_dev_every", "translate_dev", "translate_dev_every"),
 } - {"dump_dir", "reset_horizon"}
+_CHOICE_OF_PAIRS = ("clean", "drop_duplicates", "max_length_ratio", "dev_split")
 # A run folder may have been downloaded, so its recipe is not trusted with other settings that are text.
 RECIPE_SETTINGS = {*_INHERITED, "best_metric"} | {
     name
@@ -191,8 +192,12 @@ def _compose(
     given: Mapping[str, Any], config: str, parent: RunFolder | None, read: Callable[[str], dict[str, Any]]
 ) -> Recipe:
     settings = read(config) if config else {}
-    settings = override(problem_kind(override(settings, given)).settings, settings)
+    kind = problem_kind(override(settings, given))
+    settings = override(kind.settings, settings)
     if parent:
+        if kind.config:  # Such a problem goes on with the parent's pairs, and must hold the same ones out.
+            stored = parent.read_config()[0]
+            settings = {name: stored[name] for name in _CHOICE_OF_PAIRS if name in stored} | settings
         is_own_folder = parent.path == Path(given.get("folder", ""))
         return Recipe(config, override(inherited_settings(parent, keeps_frozen=is_own_folder), settings))
     values = override(settings, given)
