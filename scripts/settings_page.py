@@ -7,6 +7,7 @@ from tickmt.data.mkvoc import VocSettings
 from tickmt.settings import schema
 from tickmt.settings.data import CorpusOptions
 from tickmt.settings.model import ModelHp, ModelOptions, ProblemOptions
+from tickmt.settings.risk import CandidateSearch
 from tickmt.settings.training import OptimizerOptions, Settings
 from tickmt.task.lm.spec import WindowSettings
 from tickmt.task.seq2seq.hp import SearchSettings
@@ -61,5 +62,6 @@ if __name__ == "__main__":
         table("## corpora", CorpusOptions),
         table("## optimizer-opts", OptimizerOptions),
         table("## problem-opts", ProblemOptions),
+        table("### hypo_inference_flags", CandidateSearch),
     ]
     print("\n\n".join(parts))

@@ -50,7 +50,7 @@ def follow(nmt, example, toy, tmp_path, monkeypatch):
         for line in example(page, text).replace("\\\n", "").splitlines():
             command, _, pipeline = line.partition(" | ")
             words = ["--input" if word == "<" else word for word in shlex.split(command, comments=True)]
-            if words[0] == "nmt":
+            if words[0] == "nmt" and words[1] != "serve":  # The server has its own tests.
                 code, output, log = nmt(*words[1:], *["--compile", "off"] * (words[1] == "train"))
                 assert code == 0, log
                 outputs.append(output)

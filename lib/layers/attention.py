@@ -68,7 +68,7 @@ class Attention:
 
         Returns the output [tokens, width], and the probabilities [rows, heads, queries, keys] before dropout.
         """
-        matmul = _matmul_without_onednn if mode.decoding else tf.matmul
+        matmul = _matmul_without_onednn if mode.decoding and mode.dtype != tf.float16 else tf.matmul
         softmax = _softmax_without_onednn if mode.decoding else tf.nn.softmax
         query = view.to_heads(self._rotate(self.query(x, mode), view, mode) * self.scale)
         scores = matmul(query, key_values.key, transpose_b=True)
@@ -98,7 +98,7 @@ class Attention:
 def _matmul_without_onednn(a: tf.Tensor, b: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
     """Multiplies batches of matrices with an operation that oneDNN leaves alone.
 
-    oneDNN generates code for each new shape, and the shapes in a search seldom repeat.
+    oneDNN generates code for each new shape, and the shapes in a search seldom repeat. It lacks float16.
     """
     return tf.raw_ops.BatchMatMulV3(x=a, y=b, Tout=a.dtype, adj_y=transpose_b)
 

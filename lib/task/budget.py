@@ -125,14 +125,15 @@ def _forecast(launch: Launch, trial: _Trial, updates: int) -> Forecast:
     pace = trial.pace
     end = Clock(updates, updates * pace.epochs, 1.0)
 
-    def runs(interval: Span) -> int:
-        return math.ceil(interval.count(end)) if interval else 1
+    def runs(interval: Span, is_initial: bool) -> int:
+        return is_initial + (math.ceil(interval.count(end)) if interval else 1)
 
-    dev_passes = _DEV_LOSS_COST * runs(settings.score_dev_every)
+    dev_passes = _DEV_LOSS_COST * runs(settings.score_dev_every, settings.score_dev_initial)
     compiled_graphs = 1
     if settings.translate_dev:
         trials = _LENGTH_PENALTY_TRIALS if settings.fit_len_alpha else 0
-        dev_passes += rules.DEV_TRANSLATION_COST * (runs(settings.translate_dev_every) + trials)
+        translations = runs(settings.translate_dev_every, settings.translate_dev_initial)
+        dev_passes += rules.DEV_TRANSLATION_COST * (translations + trials)
         compiled_graphs += 1 + trials
     tokens = dev_passes * _tokens(plan.dev_sets) + rules.DEV_TRANSLATION_COST * _tokens(plan.test_sets)
     # A graph without gradients compiles in about a third of the step's time.
