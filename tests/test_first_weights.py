@@ -8,6 +8,9 @@ import tickmt
 from tickmt.data.ragged import Ragged
 from tickmt.data.voc import load_voc
 from tickmt.data.word_vectors import with_singular_values, word_vectors
+from tickmt.task import first_weights
+from tickmt.task.configure import configure
+from tickmt.task.corpora import prepare
 
 WORDS = 60
 UNCHANGED = {"num_batches": 1, "optimizer": "sgd", "learning_rate": 1e-12, "first_weights": "corpus"}
@@ -73,6 +76,14 @@ def test_a_run_starts_with_translations_side_by_side(toy, corpus, tmp_path, is_j
         table = stored["embedding/table" if is_shared else f"{stack}/embedding/table"]
         rows.append(table[[tokens.index(f"w{first + word}") for word in range(WORDS)]])
     assert share_nearest_to_their_translation(*rows) > 0.9
+
+
+def test_long_sources_count_towards_the_size_of_the_sample(toy, tmp_path, monkeypatch):
+    monkeypatch.setattr(first_weights, "_SAMPLE_TOKENS", 2000)
+    src = write_lines(tmp_path / "src", ["one two " * 50] * 200)
+    dst = write_lines(tmp_path / "dst", ["eins"] * 200)
+    prepared = prepare(configure(toy.settings(tmp_path / "run", train_src=src, train_dst=dst)))
+    assert 1000 < sum(len(side.ids) for side in first_weights._sample(prepared.selections, [0, 1])) < 3000
 
 
 def test_it_learns_sooner_than_from_random_weights(toy, corpus, tmp_path):

@@ -1,12 +1,15 @@
 """Gates on attention heads: their noise and penalty, pruning a run, and using the pruned model."""
 
 import json
+import shutil
+from dataclasses import replace
 
 import ctranslate2
 import numpy as np
 import pytest
 import tensorflow as tf
 from helpers import (
+    ROOT,
     TINY_HP,
     build,
     distance,
@@ -34,6 +37,7 @@ from tickmt.task.distilling.student import first_flags
 from tickmt.task.distilling.teacher import Teacher
 from tickmt.task.model_set import ModelSet
 from tickmt.task.problem import DefaultProblem, ProblemPart
+from tickmt.task.registry import load_models
 from tickmt.train.folder import RunFolder
 
 SOURCES, TARGETS = toy_pairs(20, 5)
@@ -253,6 +257,28 @@ def test_mistakes_are_refused(nmt, toy, tmp_path, settings, message):
     code, _, log = nmt("train", *toy.flags(tmp_path / "run", **settings))
     assert code == 2
     assert message in " ".join(log.split())
+
+
+def test_a_run_from_before_there_were_gates_cannot_get_any(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/fixtures/format-1/run", tmp_path / "run")
+    spec = load_models(RunFolder(folder)).first.spec
+    alive = {"enc-self": [[0] * spec.hp.num_heads] * spec.hp.num_layers_enc}
+    with RunFolder(folder).claim(spec.identity()):
+        pass
+    for hp in ({"alive_heads": alive}, {"concrete_heads": ["enc-self"]}):
+        changed = replace(spec, hp=replace(spec.hp, **hp))
+        with (
+            pytest.raises(tickmt.UsageError, match=f"another hp {min(hp)}"),
+            RunFolder(folder).claim(changed.identity()),
+        ):
+            pass
+
+
+def test_heads_that_a_starting_checkpoint_had_closed_start_closed(toy, tmp_path):
+    toy.train(tmp_path / "first", hp={"alive_heads": {"enc-self": [[1, 0]], "dec-enc": [[0, 1]]}}, num_batches=1)
+    start = tmp_path / "first/checkpoint/model-latest.npz"
+    toy.train(tmp_path / "next", pre_init_model_checkpoint=start, num_batches=1, learning_rate=0)
+    assert scores(tmp_path / "next") == pytest.approx(scores(tmp_path / "first"), abs=1e-4)
 
 
 def test_a_run_cannot_change_its_heads(nmt, toy, tmp_path):

@@ -204,6 +204,48 @@ def test_fine_tuning_a_package_equals_fine_tuning_its_run(trained, package, toy,
     assert distance(weights(tmp_path / "run"), weights(tmp_path / "package")) == 0
 
 
+def later_settings(toy, folder, **flags):
+    """The settings of a run that starts from the model in `folder`, and of one that starts from its package."""
+    package = folder.with_name("package")
+    tickmt.export(folder, package, "tickmt")
+    flags |= {"folder": folder.with_name("later"), "train_src": toy.src, "train_dst": toy.dst}
+    return [configure(flags | {"init_from": parent}) for parent in (folder, package)]
+
+
+def stored_run(tmp_path, **settings):
+    folder = shutil.copytree(ROOT / "tests/fixtures/format-1/run", tmp_path / "run")
+    edit_config(folder, lambda stored: stored.update({name.replace("_", "-"): x for name, x in settings.items()}))
+    return folder
+
+
+def test_fine_tuning_an_imported_model_has_an_end(toy, tmp_path):
+    run = ROOT / "tests/fixtures/format-1/run"
+    files = {"ivoc": run / "vocabulary/source.json", "ovoc": run / "vocabulary/target.json"}
+    hp = yaml.safe_load((run / "config.yaml").read_text())["hp"]
+    tickmt.import_model(tmp_path / "run", "tf1", weights=run / "checkpoint/model-best.npz", hp=hp, **files)
+    assert all(0 < later.epochs <= 40 for later in later_settings(toy, tmp_path / "run"))
+
+
+@pytest.mark.parametrize("problem", ["concrete", "mrt"])
+def test_fine_tuning_takes_neither_the_schedule_nor_the_frozen_parts_of_a_second_stage(toy, tmp_path, problem):
+    folder = stored_run(tmp_path, problem=problem, num_batches=1000, optimizer_opts={"variables": ["encoder/*"]})
+    for later in later_settings(toy, folder):
+        assert later.num_batches != 1000 and 0 < later.epochs <= 40
+        assert not later.optimizer_options.variables
+
+
+def test_a_second_stage_cleans_and_splits_as_the_first_did(toy, tmp_path):
+    for later in later_settings(toy, stored_run(tmp_path, clean=True, dev_split=7), config="mrt"):
+        assert (later.clean, later.dev_split) == (True, 7)
+
+
+def test_the_options_of_a_users_problem_stay_behind_with_it(toy, tmp_path):
+    folder = stored_run(tmp_path, problem="own.py:Pruning", problem_opts={"concrete_coef": 2, "sum_loss": True})
+    tickmt.export(folder, tmp_path / "package", "tickmt")
+    flags = {"folder": tmp_path / "later", "train_src": toy.src, "train_dst": toy.dst}
+    assert configure(flags | {"init_from": tmp_path / "package"}).problem_opts == {"sum_loss": True}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["both ways", "factors", "language model"])
 def test_other_kinds_of_run_are_packaged(kind, toy, tmp_path):

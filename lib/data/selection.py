@@ -67,9 +67,17 @@ class Selection:
     length_ratios: list[list[list[float]]]  # [source side][target side]: the least and the most that are usual.
 
     @cached_property
+    def tokens(self) -> list[int]:
+        """The number of tokens on each side of the kept examples, with EOS."""
+        totals = np.zeros(len(self.corpus.sides), np.int64)
+        for lengths in self._kept_lengths():
+            totals += lengths.sum(1, dtype=np.int64)
+        return [int(total) for total in totals]
+
+    @property
     def target_tokens(self) -> int:
-        """The number of tokens on the last side of the kept examples, with EOS."""
-        return sum(int(lengths[-1].sum()) for lengths in self._kept_lengths())
+        """The number of those on the last side."""
+        return self.tokens[-1]
 
     @property
     def summary(self) -> str:

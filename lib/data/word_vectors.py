@@ -71,7 +71,8 @@ def _count(size: int, pairs: Iterable[tuple[Array, Array]]) -> sparse.csr_array:
     """Returns how often each pair of ids occurs, as [size, size]."""
     keys = np.concatenate([first.astype(np.int64) * size + second for first, second in pairs])
     distinct, counts = np.unique(keys, return_counts=True)
-    return sparse.csr_array((counts.astype(np.float32), np.divmod(distinct, size)), (size, size))
+    places = tuple(ids.astype(np.int32) for ids in np.divmod(distinct, size))  # All later matrices keep this type.
+    return sparse.csr_array((counts.astype(np.float32), places), (size, size))
 
 
 def _information(counts: sparse.csr_array) -> sparse.csr_array:

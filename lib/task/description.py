@@ -36,6 +36,5 @@ def write_description(
     folder = RunFolder(output)
     models = ModelSet.of_one(spec)
     models.save_vocabularies(folder)
-    # Fine-tuning chooses its own schedule if the parent's was fitted to a corpus.
-    recipe = {"is_fitted": bool((origin.read_config()[1].get("recipe") or {}).get("is_fitted"))}
+    recipe = {"is_fitted": not origin.lends_schedule}  # If so, fine-tuning chooses its own schedule.
     folder.write_package_config({**settings, **(training or {})}, package, **models.facts, recipe=recipe)

@@ -71,7 +71,7 @@ def _tables(prepared: Prepared, model: NamedModel[Any], random: Mapping[str, Arr
 
 def _sample(selections: list[Selection], sides: list[int]) -> list[Ragged]:
     """Returns those `sides` of some training examples, evenly spread over all corpora."""
-    tokens = len(sides) * sum(selection.target_tokens for selection in selections)
+    tokens = sum(selection.tokens[side] for selection in selections for side in sides)
     step = max(1, round(tokens / _SAMPLE_TOKENS))
     return [
         Ragged.join([selection.corpus.sides[side].take(selection.kept[::step]) for selection in selections])

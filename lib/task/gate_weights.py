@@ -7,7 +7,7 @@ import numpy as np
 
 from ..console import log
 from ..data.ragged import Array
-from ..settings.heads import GATE_HIGH, GATE_LOW, GATE_WEIGHT, OPEN_LOG_ALPHA
+from ..settings.heads import GATE_HIGH, GATE_LOW, GATE_WEIGHT, OPEN_LOG_ALPHA, AliveHeads, GatedLayer
 from ..settings.model import ModelHp
 from ..train.checkpoints import Arrays
 
@@ -26,27 +26,27 @@ def gates_by_type(hp: ModelHp, weights: Mapping[str, Any], prefix: str = "") -> 
 def fold_gates(weights: Arrays, hp: ModelHp) -> Arrays:
     """Returns the weights with which a model without gates computes what the gated one does outside training."""
     folded = dict(weights)
-    _fold_fixed_gates(folded, hp)
+    _fold_fixed_gates(folded, hp.alive_heads)
     for name in hp.gate_names:
         _fold_learnt_gates(folded, name)
     return folded
 
 
-def starting_weights(weights: Arrays, hp: ModelHp, parent_hp: ModelHp | None) -> Arrays:
+def starting_weights(weights: Arrays, alive: AliveHeads, hp: ModelHp, is_parent: bool) -> Arrays:
     """Suits another model's weights to a new run whose gates may differ. Gates that both have are carried over.
 
-    Those that the run lacks are folded in. If the weights are a parent run's, new gates start fully open, so that
-    the run begins with exactly that model. Otherwise they are left out, to keep their random start.
+    Those that the run lacks are folded in, as are that model's fixed gates, `alive`. If it is a parent run's, new gates
+    start fully open, so that the run begins with exactly that model. Otherwise they keep their random start.
     """
     suited = dict(weights)
+    _fold_fixed_gates(suited, alive)
     surplus = [name for name in weights if name.endswith(GATE_WEIGHT) and name not in hp.gate_names]
     for name in surplus:
         _fold_learnt_gates(suited, name)
     if surplus:
         log.info("The starting weights have gates that this model lacks; they are folded into their layers")
-    if not parent_hp:
+    if not is_parent:
         return suited
-    _fold_fixed_gates(suited, parent_hp)
     return {name: np.full(hp.num_heads, _STARTING_LOG_ALPHA, np.float32) for name in hp.gate_names} | suited
 
 
@@ -55,10 +55,10 @@ def _gate_values(log_alpha: Array) -> Array:
     return np.clip(sigmoid * (GATE_HIGH - GATE_LOW) + GATE_LOW, 0, 1)
 
 
-def _fold_fixed_gates(weights: Arrays, hp: ModelHp) -> None:
-    for layer in hp.gated_layers:
-        if layer.alive:
-            _scale_heads(weights, layer.path, np.array(layer.alive))
+def _fold_fixed_gates(weights: Arrays, alive: AliveHeads) -> None:
+    for kind, rows in alive.items():
+        for number, row in enumerate(rows or ()):
+            _scale_heads(weights, GatedLayer(kind, number, row).path, np.array(row))
 
 
 def _fold_learnt_gates(weights: Arrays, name: str) -> None:

@@ -14,7 +14,7 @@ from ..settings.model import ModelOptions, model_options
 from ..settings.schema import setting
 from ..settings.sources import require
 from ..settings.training import Settings
-from ..train.checkpoints import Arrays
+from ..train.checkpoints import Arrays, read_label
 from ..train.folder import RunFolder
 from .gate_weights import starting_weights
 from .spec import ModelSpec, TextSample
@@ -237,7 +237,9 @@ class ModelSet[SpecType: ModelSpec]:
             earlier = parent.find(model.name) if parent else None
             parent_spec = earlier.spec if earlier else None
             own = model.spec.read_weights(path, model.prefix, partly, parent_spec, any_gates=True)
-            own = starting_weights(own, model.spec.hp, parent_spec.hp if parent_spec else None)
+            labelled = read_label(path).get("identity", {}).get(f"{model.prefix}hp alive_heads", {})
+            alive = parent_spec.hp.alive_heads if parent_spec else labelled
+            own = starting_weights(own, alive, model.spec.hp, is_parent=earlier is not None)
             weights |= {model.prefix + name: array for name, array in own.items()}
         return weights
 

@@ -7,17 +7,19 @@ from typing import Any
 from ..atomic import write_text
 from ..errors import UsageError, refuse
 from ..settings import schema
+from ..settings.problems import PROBLEMS
 from ..train.checkpoints import write_arrays
 from ..train.folder import MODEL_CARD, RunFolder
 from .description import write_description
 from .loading import LoadedWeights
 from .model_card import model_card
 from .model_set import ModelSet
-from .recipe import inherited_settings
+from .recipe import choice_of_pairs, inherited_settings
 from .redacting import without_paths
 from .seq2seq.convert.settings import Exporter, ExportSettings
 
 _NOT_PACKAGED = ("model", "models", "hp", "problem")  # The spec gives the model, and a user's problem stays behind.
+_PROBLEMS_OWN_OPTIONS = {"custom", *(name for kind in PROBLEMS.values() for name in kind.own_options)}
 
 
 def _check(settings: ExportSettings) -> None:
@@ -47,8 +49,9 @@ def _write(loaded: LoadedWeights[Any], folder: Path, settings: ExportSettings) -
 def _training_settings(origin: RunFolder) -> dict[str, Any]:
     """Returns what fine-tuning inherits, less the values for users' classes."""
     settings = {name: value for name, value in inherited_settings(origin).items() if name not in _NOT_PACKAGED}
-    settings["problem_opts"] = {name: x for name, x in settings.get("problem_opts", {}).items() if name != "custom"}
-    return schema.plain(settings)
+    options = settings.get("problem_opts", {})
+    settings["problem_opts"] = {name: value for name, value in options.items() if name not in _PROBLEMS_OWN_OPTIONS}
+    return schema.plain(settings | choice_of_pairs(origin))
 
 
 EXPORTER = Exporter(_check, _write)

@@ -134,10 +134,7 @@ def _implied_config(given: Mapping[str, Any], parent: RunFolder | None) -> str:
     if parent and (config := problem_kind(given).config):
         return config
     if parent:
-        # A schedule that was fitted to the parent's corpus would not suit another, and an imported model has none.
-        is_fitted = (parent.read_config()[1].get("recipe") or {}).get("is_fitted")
-        has_schedule = not (is_fitted or parent.is_imported)
-        return "" if has_schedule and not (given.get("budget") or given.get("train")) else "default"
+        return "" if parent.lends_schedule and not (given.get("budget") or given.get("train")) else "default"
     has_own_model = given.get("config") and given.get("hp")
     if names_vocabulary(given) or has_own_model:
         return ""
@@ -196,8 +193,7 @@ def _compose(
     settings = override(kind.settings, settings)
     if parent:
         if kind.config:  # Such a problem goes on with the parent's pairs, and must hold the same ones out.
-            stored = parent.read_config()[0]
-            settings = {name: stored[name] for name in _CHOICE_OF_PAIRS if name in stored} | settings
+            settings = choice_of_pairs(parent) | settings
         is_own_folder = parent.path == Path(given.get("folder", ""))
         return Recipe(config, override(inherited_settings(parent, keeps_frozen=is_own_folder), settings))
     values = override(settings, given)
@@ -214,8 +210,13 @@ def inherited_settings(folder: RunFolder, keeps_frozen: bool = False) -> dict[st
     if not (kind := problem_kind(values)).is_inherited:
         values |= {"problem": "default", "problem_opts": _without(values.get("problem_opts", {}), kind.own_options)}
     if not keeps_frozen:  # What the parent held still was its own choice.
-        values["optimizer_opts"] = _without(values.get("optimizer_opts", {}), ("frozen", "rate_factors"))
+        values["optimizer_opts"] = _without(values.get("optimizer_opts", {}), ("variables", "frozen", "rate_factors"))
     return values
+
+
+def choice_of_pairs(folder: RunFolder) -> dict[str, Any]:
+    """Returns the settings by which the folder's run dropped pairs, and held some out."""
+    return {name: value for name, value in folder.read_config()[0].items() if name in _CHOICE_OF_PAIRS}
 
 
 def _without(values: Mapping[str, Any], keys: Container[str]) -> dict[str, Any]:

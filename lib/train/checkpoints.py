@@ -24,6 +24,7 @@ from .health import diverged
 
 FORMAT_VERSION = 1
 _MAX_PENDING = 2  # The best weights and a checkpoint often come together. Each holds a copy in memory.
+_NO_GATES: dict[str, Any] = {"hp concrete_heads": [], "hp alive_heads": {}}  # Older files do not say so.
 Arrays = dict[str, Array]
 Label = dict[str, Any]
 
@@ -101,6 +102,8 @@ def check_version(version: int, path: Path, newest: int = FORMAT_VERSION) -> Non
 def check_identity(label: Label, identity: Mapping[str, Any], path: Path, otherwise: str) -> None:
     """Refuses a file that was made for another model or vocabulary. `otherwise` names another way on."""
     stored = label.get("identity", {})
+    if stored:
+        stored = {key: value for key in identity for name, value in _NO_GATES.items() if key.endswith(name)} | stored
     changed = [
         f"{key} ({stored[key]}, now {value})" for key, value in identity.items() if stored.get(key, value) != value
     ]

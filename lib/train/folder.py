@@ -20,6 +20,7 @@ from ..errors import TickmtError, UsageError
 from ..files import locked, read_small
 from ..settings import schema
 from ..settings.layering import SIZES, pin_shared_sizes
+from ..settings.problems import problem_kind
 from ..settings.schema import setting
 from ..settings.sources import read_yaml
 from ..settings.training import Settings
@@ -181,6 +182,16 @@ class RunFolder:
     def is_imported(self) -> bool:
         """Whether `nmt import` made this folder."""
         return str(self.read_status().get("reason")).startswith(IMPORTED_FROM)
+
+    @property
+    def lends_schedule(self) -> bool:
+        """Whether a run that fine-tunes its model can take over its schedule.
+
+        One that was fitted to a corpus, or made for pruning or the like, would not suit. An imported model has none.
+        """
+        settings, about = self.read_config()
+        is_fitted = (about.get("recipe") or {}).get("is_fitted")
+        return problem_kind(settings).is_inherited and not (is_fitted or self.is_imported)
 
     def logged_ranks(self) -> int:
         """Returns the number of ranks that train.log gives for the last launch."""

@@ -83,7 +83,7 @@ class StoredRun:
     @property
     def is_imported(self) -> bool:
         """Whether `nmt import` made the folder, whose settings are then only those for fine-tuning."""
-        return str(self.status.get("reason")).startswith("imported from")
+        return self.folder.is_imported
 
 
 def distinct_names(paths: Sequence[str]) -> list[str]:
