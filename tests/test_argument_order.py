@@ -16,6 +16,8 @@ TRANSLATIONS = {
     "12 sees 23": ["12 sieht 23", "23 wird von 12 gesehen", "12 erblickt 23"],
     "is seen by": ["wird gesehen von."],
     "Then": ["Dann"],
+    "12 को23": ["23 an 12"],
+    "को": ["an"],
     "A dog runs.": ["Ein Hund rennt."],
 }
 
@@ -49,6 +51,7 @@ def pipeline(tmp_path_factory):
         ("%s is seen by %s", "Ann wird gesehen von Bob"),
         ("%(seen)s is seen by %(seer)s", "Bob sieht Ann"),
         ("%s sees %s", "Ann sieht Bob"),
+        ("%s को%s", "Ann anBob"),
         (
             'A dog runs. Then "%s" is seen by "%s". A dog runs.',
             'Ein Hund rennt. Dann "Ann" wird gesehen von "Bob". Ein Hund rennt.',

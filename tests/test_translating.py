@@ -96,9 +96,10 @@ def test_the_gpus_form_of_the_search_finds_the_same(trained, precision):
     assert compared > 0.6 * len(" ".join(lines).split())
 
 
-def test_bfloat16_translates_too(trained, learnt):
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_16_bits_translate_too(trained, learnt, precision):
     sources, targets = learnt
-    assert Translator(trained, precision="bfloat16").translate(sources) == targets
+    assert Translator(trained, precision=precision).translate(sources) == targets
 
 
 def test_a_very_long_line_is_translated_whole(translator):

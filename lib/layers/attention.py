@@ -100,6 +100,8 @@ def _matmul_without_onednn(a: tf.Tensor, b: tf.Tensor, transpose_b: bool = False
 
     oneDNN generates code for each new shape, and the shapes in a search seldom repeat.
     """
+    if a.dtype == tf.float16:  # That operation has no such kernel for a CPU.
+        return tf.matmul(a, b, transpose_b=transpose_b)
     return tf.raw_ops.BatchMatMulV3(x=a, y=b, Tout=a.dtype, adj_y=transpose_b)
 
 

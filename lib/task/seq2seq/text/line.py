@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+import regex
+
 from .characters import is_unspaced
 from .masking import Reader, Sentence
 from .placing import Unit
@@ -17,7 +19,8 @@ from .spans import ProtectedSpan, may_hold_spans
 MAX_SPANS = 64  # A sentence with more is translated in parts, so that placing its spans takes bounded time.
 _SYNTAX = {"placeholder": "%{}", "choice": "{}#", "tag": "<>"}  # A stray one of these would spoil spans of that kind.
 _IN_BRACKETS = re.compile(rf"\s*\(([^(){SLOTS}]*[.!?])\)\s*")
-_WITHOUT_WORDS = re.compile(r"[^\w\s]+")  # This matches slots with the punctuation that touches them.
+# This matches slots with the punctuation that touches them. Unlike re, regex counts vowel signs as parts of words.
+_WITHOUT_WORDS = regex.compile(r"[^\w\s]+")
 _LANGUAGE_CODE = re.compile(r">>\S{1,20}<< ?")
 
 
