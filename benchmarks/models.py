@@ -25,13 +25,13 @@ def kinds() -> dict[str, dict]:
     lines = (" ".join(f"{word}|||{len(word)}" for word in line.split()) for line in ENGLISH.read_text().splitlines())
     (FOLDER / "factored.en").write_text("\n".join(lines))
     tickmt.mkvoc(FOLDER / "factor.voc", text=FOLDER / "factored.en", index=1, n_words=100)
-    plain = {"config": "multi30k-fast", "train_src": ENGLISH, "train_dst": GERMAN}
+    plain = {"config": "multi30k", "train_src": ENGLISH, "train_dst": GERMAN}
     corpora = {tag: {"src": ENGLISH, "dst": GERMAN, "tag": tag, "weight": n} for n, tag in enumerate(("<a>", "<b>"), 1)}
     return {
         "pointer-generator": plain | {"model": "pointer_generator"},
         "both directions": plain | {"models": {"forth": {}, "back": {"translation_mode": "dst2src"}}},
         "a factor": plain | {"train_src": FOLDER / "factored.en", "feat_vocs": FOLDER / "factor.voc"},
-        "two corpora": {"config": "multi30k-fast", "corpora": corpora},
+        "two corpora": {"config": "multi30k", "corpora": corpora},
         "language model": {"config": "lm", "train_src": GERMAN, "ovoc": ""},
         "R-Drop": plain | {"hp": {"r_drop": 1.25}},
         "plain": plain,

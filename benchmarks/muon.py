@@ -11,7 +11,7 @@ from common import MULTI30K, NMT, corpus_flags, logged, run
 WIDTH_256 = {"hid_size": 256, "ff_size": 512, "num_heads": 4, "num_layers_enc": 4, "num_layers_dec": 2}
 # The batch at width 256 is the one that `default` has in the shortest run for which it chooses that width.
 WORKLOADS = {
-    "256": ["--config", "multi30k-fast", "--hp", WIDTH_256, "--batch-len", 4800],
+    "256": ["--config", "multi30k", "--hp", WIDTH_256, "--batch-len", 4800],
     "base": ["--config", "base"],
 }
 

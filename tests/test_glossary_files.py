@@ -40,6 +40,10 @@ def test_a_header_is_no_term_and_tells_the_direction(tmp_path, lines):
     assert found_in(write_lines(tmp_path / "terms.csv", lines), "An English dog") == ["Hund"]
 
 
+def test_a_first_term_that_spells_two_language_codes_is_a_term(tmp_path):
+    assert found_in(write_lines(tmp_path / "terms.csv", ["it,es", "dog,Hund"]), "it is a dog") == ["es", "Hund"]
+
+
 def test_quotation_marks_in_a_typed_file_belong_to_the_terms(tmp_path):
     terms = {'5" disk': 'Diskette 5"', '"hot" dog': "Hotdog", '"tis': "es ist", "motto": '"Ja" sagen'}
     path = write_lines(tmp_path / "terms.tsv", map("\t".join, terms.items()))

@@ -186,3 +186,9 @@ def test_a_second_stage_on_the_same_pairs_cleans_and_splits_them_as_the_first_di
     (parent / "config.yaml").write_text(yaml.safe_dump(stored(parent) | {"clean": True, "dev-split": 7}))
     settings = configure({"config": config, "init_from": parent})
     assert (settings.clean, settings.dev_split) == ((True, 7) if inherits else (False, 1000))
+
+
+@pytest.mark.parametrize("config", ["prune", "mrt"])
+def test_epochs_take_the_place_of_a_second_stages_usual_length(trained, config):
+    settings = configure({"config": config, "init_from": trained, "epochs": 500})
+    assert settings.epochs == 500 and settings.num_batches > 10**6

@@ -16,7 +16,7 @@ _PAIR_IN_NAME = re.compile(rf"(?<![a-zA-Z])(?=({_CODE_IN_NAME})(?:[-_]to[-_]|[-_
 # These are language codes too, but never in the name of a file or a column.
 _FALSE_FRIENDS = {"src", "tok", "new", "alt", "doc", "sub", "sel", "mul", "und", "nr"}
 # These are codes and everyday words. Two of them, as in my_car.csv and no_id.tsv, do not tell a file's languages.
-_EVERYDAY_WORDS = set(
+EVERYDAY_WORDS = set(
     "am an as be co he hi id is it mr ms my no or os so to ts "
     "ace arc arm bak ban bar ben bin bug cad car cat dan den din div ext fan fat fin fit gag got hat her hit ice "
     "jam ken kin lab lag lat lin lit mac mad man mar may men mic mid min mon nap non nor pal pan per pro rap "
@@ -103,7 +103,7 @@ def languages_in_name(path: str, wanted: Sequence[str] = ()) -> Languages:
     """Returns the languages that a name such as news.en-de.csv tells. Everyday words count if they are `wanted`."""
     for words in reversed(_PAIR_IN_NAME.findall(Path(path).name)):
         found = Languages(*map(language_of_code, words))
-        is_prose = all(word.lower() in _EVERYDAY_WORDS for word in words)
+        is_prose = all(word.lower() in EVERYDAY_WORDS for word in words)
         if is_prose and not any(closeness(code, other) for code, other in product(found, wanted)):
             continue
         if all(found) and found.source != found.target and found not in _REGIONS_LIKE_PAIRS:

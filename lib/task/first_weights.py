@@ -23,9 +23,12 @@ _VECTOR_SHARE = 0.9  # The rest of an embedding's length stays random, which tel
 
 def first_weights(prepared: Prepared, random: Mapping[str, Array]) -> Arrays:
     """Returns the weights that take the place of some `random` ones."""
-    weights = dict(_layer_weights(random))
+    weights: Arrays = {}
     for model in prepared.models.models:
-        weights |= dict(_tables(prepared, model, random))
+        own = {name: array for name, array in random.items() if name.startswith(model.prefix)}
+        weights.update(_tables(prepared, model, own))
+        if "a" in model.spec.hp.res_steps:  # Without residual connections, nothing would get past a zero.
+            weights.update(_layer_weights(own))
     return weights
 
 

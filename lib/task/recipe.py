@@ -102,7 +102,8 @@ def beneath(recipe: Recipe | None, given: Mapping[str, Any]) -> dict[str, Any]:
     What is given for the whole run is taken out of each model's own options.
     """
     settings = dict(recipe.settings) if recipe else {}
-    if recipe and recipe.is_fitted and any(given.get(name) for name in LIMITS):
+    is_length_a_guess = recipe and (recipe.is_fitted or problem_kind(settings).config)
+    if is_length_a_guess and any(given.get(name) for name in LIMITS):
         settings = _without(settings, LIMITS)
     if "len_alpha" in given.get("hp", {}) or not given.get("translate_dev", True):
         settings.pop("fit_len_alpha", None)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ....data.languages import Languages, direction
+from ....data.languages import EVERYDAY_WORDS, Languages, direction
 from ....data.ragged import Array
 from ....data.text import read_blocks, tidy, tidy_lines
 from ....data.voc import UNK, Voc
@@ -99,6 +99,8 @@ def _as_the_header_says(entries: list[tuple[str, str, str]], languages: Language
         return entries
     named = Languages(first.language, second.language)
     way = direction(named.without_regions(), languages.without_regions())
+    if names[0] in EVERYDAY_WORDS and not (way and all(languages)):  # In "it, es", English has the first word.
+        return entries
     if not way:
         raise UsageError(f"{place}, names {named}, but the model translates {languages}; mend or add the header")
     if way < 0 or (first.role == TARGET and not (any(named) and any(languages))):
