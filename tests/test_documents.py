@@ -58,6 +58,13 @@ def lines_of(source, format):
 def test_the_suffix_tells_the_format():
     names = ["a.HTM", "a.html.gz", "a.pot", "a.xlf.xz", "a.en.srt", "a.txt", "po", "a.po.txt", "-"]
     assert list(map(format_of, names)) == ["html", "html", "po", "xliff", "srt", None, None, None, None]
+    assert format_of("a.docx.sdlxliff") == "xliff"
+
+
+@pytest.mark.parametrize("name", ["memory.tmx", "memory.TMX.xz", "letter.docx"])
+def test_a_format_that_cannot_be_translated_is_not_taken_for_plain_text(name):
+    with pytest.raises(UsageError, match="only plain text, HTML, PO, XLIFF and SRT"):
+        format_of(name)
 
 
 @pytest.mark.parametrize(

@@ -126,6 +126,13 @@ def test_a_file_under_the_wrong_flag_is_refused(toy, changes, message):
         prepare(configure(toy.settings("run", **changes)))
 
 
+@pytest.mark.parametrize("config", ["default", "small"])
+def test_a_run_without_text_is_told_both_ways_to_give_it(toy, nmt, config):
+    vocabularies = ["--ivoc", toy.voc, "--ovoc", toy.voc] if config == "small" else []
+    code, _, log = nmt("train", "--folder", "run", "--config", config, *vocabularies)
+    assert (code, "--train FILE, or --train-src and --train-dst" in log) == (2, True)
+
+
 def test_a_second_source_file_is_refused_rather_than_dropping_the_first(toy, nmt):
     code, _, log = nmt("prepare", *toy.flags("run"), f"--train_src={toy.dev_src}")
     assert code == 2

@@ -317,7 +317,7 @@ def test_mistakes_are_refused_before_tensorflow_is_loaded(toy, trained, tmp_path
         "gives only text": [*translate, "--engine", "ctranslate2", "--jsonl"],
         "another source vocabulary": [*translate, "--ensemble", other],
         "is also an input": [*translate, "--output", toy.dev_src],
-        "missing --format": export,
+        "missing --format; choose from tickmt, ": export,
         "exists already": [*export, "--format", "savedmodel", "--output", trained],
         "neither a folder nor a name": [
             "import",

@@ -93,6 +93,16 @@ def require(record: Any, *names: str) -> None:
         raise UsageError(f"missing {', '.join(missing)}")
 
 
+def require_training_pairs(settings: Any) -> None:
+    """Raises a `UsageError` unless the settings name the pairs to train on, in one of the ways to do so."""
+    if settings.train or settings.corpora:
+        return
+    if not settings.train_src:
+        raise UsageError("give the text to train on: --train FILE, or --train-src and --train-dst")
+    if not settings.train_paste:
+        require(settings, "train_dst")
+
+
 def shipped_configs() -> dict[str, Path]:
     """Returns the paths of the configs that come with the package, by name."""
     folder = Path(str(resources.files("tickmt.configs")))

@@ -25,8 +25,10 @@ def export(flags: Mapping[str, Any]) -> None:
     """Writes the chosen model into a new folder."""
     given = schema.check(ExportSettings, flags)
     settings = ExportSettings(**given)
-    require(settings, "folder", "format", "output")
-    exporter = EXPORTERS[given["format"]]
+    require(settings, "folder", "output")
+    if not settings.format:
+        raise UsageError(f"missing --format; choose from {', '.join(EXPORTERS)}")
+    exporter = EXPORTERS[settings.format]
     exporter.check(settings)
     output = Path(settings.output)
     is_empty_folder = output.is_dir() and not any(output.iterdir())

@@ -13,9 +13,9 @@ from ..data.cache import TextCorpus, cache_folder, cached
 from ..data.mkvoc import VocSettings, learn_subwords
 from ..data.text_field import TextField
 from ..data.voc import Voc
-from ..errors import UsageError, refuse
+from ..errors import UsageError
 from ..files import file_digest, fingerprint
-from ..settings.sources import require
+from ..settings.sources import require_training_pairs
 from ..settings.training import Settings
 from .rules import vocabulary_size
 from .texts import training_texts
@@ -31,9 +31,7 @@ _CHARACTER_COVERAGE = 0.9999  # The rarer characters are spelt as bytes.
 def learnt_vocabulary(settings: Settings) -> Path:
     """Returns the file of the vocabulary for the run's text, which is learnt if the cache lacks it."""
     assert settings.draft
-    if not (settings.train or settings.corpora):
-        refuse({"give the text to train on: --train FILE, or --train-src and --train-dst": not settings.train_src})
-        require(settings, *([] if settings.train_paste else ["train_dst"]))
+    require_training_pairs(settings)
     texts = training_texts(settings)
     both_columns = [TextField(column, Voc("word", [])) for column in (0, 1)]
     corpora = [text.with_fields(both_columns, settings.skip_bad_lines) for text in texts]

@@ -12,7 +12,7 @@ from ...errors import UsageError, refuse
 from ...hardware import Hardware
 from ...settings import schema
 from ...settings.schema import setting
-from ...settings.sources import require
+from ...settings.sources import require, require_training_pairs
 from ...settings.training import Settings
 from ...train.evalset import LOSS_SCORES, EvalSet, encode_for_scoring
 from ...train.tickers.base import Ticker
@@ -65,8 +65,7 @@ class TranslationTask(Task[TranslationSpec]):
         for model in models.models:
             if model.is_reversed and (model.spec.factors or any(model.spec.tags)):
                 raise UsageError(f"the model {model.name} would have to write the source's factors or tags")
-        if not (settings.corpora or settings.train):
-            require(settings, *(["train_src"] if settings.train_paste else ["train_src", "train_dst"]))
+        require_training_pairs(settings)
         mistakes = {
             "give one --dev-dst for each --dev-src": len(settings.dev_src) != len(settings.dev_dst),
             "give both --test-src and --test-dst": bool(settings.test_src) != bool(settings.test_dst),

@@ -87,11 +87,12 @@ class TranslationPipeline:
         cut = [index for index, line in enumerate(lines) if line.is_cut]
         if cut and self.name:
             named = _named(cut, texts, first_line)
-            log.warning("In %s, the length limit cut the translation of %s; see max-len", self.name, named)
+            advice = "raise max-len, unless the model repeats itself for want of training"
+            log.warning("In %s, the length limit cut the translation of %s; %s", self.name, named, advice)
         copied = [index for index, line in enumerate(lines) if isinstance(line, RawLine) and line.is_untranslated]
         if copied and self.name:
             named = _named(copied, texts, first_line)
-            log.warning("In %s, %s stays untranslated, to keep its markup whole", self.name, named)
+            log.warning("In %s, the markup could be kept only by leaving %s untranslated", self.name, named)
 
     def _search(self, texts: Sequence[str], prefixes: Sequence[str], first_line: int) -> Sequence[Segment | RawLine]:
         """Returns the lines with their search results."""
@@ -166,5 +167,5 @@ def _named(indices: Sequence[int], texts: Sequence[str], first_line: int) -> str
         names = [repr(texts[indices[0]][:_QUOTED_CHARS] + "…")]
     else:
         names = [str(first_line + index) for index in indices[:_LISTED_LINES]]
-        names[0] = f"line {names[0]}"
+        names[0] = f"{'lines' if len(indices) > 1 else 'line'} {names[0]}"
     return ", ".join(names) + (f" and {len(indices) - len(names)} more" if len(indices) > len(names) else "")

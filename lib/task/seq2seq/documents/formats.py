@@ -14,14 +14,18 @@ DocumentFormat = Literal["html", "po", "xliff", "srt"]
 _SUFFIXES: dict[str, DocumentFormat] = {
     **dict.fromkeys((".html", ".htm", ".xhtml"), "html"),
     **dict.fromkeys((".po", ".pot"), "po"),
-    **dict.fromkeys((".xliff", ".xlf"), "xliff"),
+    **dict.fromkeys((".xliff", ".xlf", ".sdlxliff", ".mqxliff", ".mxliff"), "xliff"),
     ".srt": "srt",
 }
+_UNSUPPORTED_SUFFIXES = (".tmx", ".docx", ".xlsx", ".pptx", ".odt", ".pdf")  # Read as lines, they would be ruined.
 
 
 def format_of(path: str) -> DocumentFormat | None:
-    """Returns the format that a file's name tells, or None for plain text."""
-    return _SUFFIXES.get(format_suffix(path))
+    """Returns the format that a file's name tells, or None for plain text. Refuses a format that is neither."""
+    suffix = format_suffix(path)
+    if suffix in _UNSUPPORTED_SUFFIXES:
+        raise UsageError(f"{path} is a {suffix} file; only plain text, HTML, PO, XLIFF and SRT can be translated")
+    return _SUFFIXES.get(suffix)
 
 
 def read_document(data: bytes, format: DocumentFormat, path: str = "the document", language: str = "") -> Document:
