@@ -2,6 +2,9 @@
 
 import argparse
 import gzip
+import html
+import json
+import resource
 import shutil
 import statistics
 import sys
@@ -9,8 +12,10 @@ import time
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
+from urllib.request import urlopen
 
-from common import DATA, MULTI30K, NMT, WORK, corpus_flags, generated_corpus, opennmt, run
+import serving
+from common import DATA, MULTI30K, NMT, WORK, corpus_flags, generated_corpus, logged, opennmt, run
 from decoding import base_model
 
 import tickmt
@@ -41,6 +46,18 @@ tokens = source.encode(open(path).read().splitlines(), out_type=str)
 for result in ctranslate2.Translator(folder).translate_batch(tokens, beam_size=int(beam), patience=3):
     print(target.decode(result.hypotheses[0]))"""
 START_UP_ROUNDS = 15
+# Each has the start of a file, the form of one of its entries, and its end.
+DOCUMENTS = {
+    "txt": ("", "{text}\n", ""),
+    "html": ("<meta charset=utf-8>", "<p>{text}</p>\n", ""),
+    "po": ("", 'msgctxt "{number}"\nmsgid "{text}"\nmsgstr ""\n\n', ""),
+    "xliff": (
+        '<xliff version="1.2"><file><body>',
+        '<trans-unit id="{number}"><source>{text}</source></trans-unit>\n',
+        "</body></file></xliff>",
+    ),
+    "srt": ("", "{number}\n00:00:01,000 --> 00:00:02,000\n{text}\n\n", ""),
+}
 
 
 def report(name: str, ours: list, peer: str = "", theirs: list | None = None) -> None:
@@ -122,6 +139,65 @@ def start_up(folder: Path) -> None:
         print(f"ten lines, {name}: {ours:.3f} s; bare CT2: {theirs:.3f} s; ratio {spread}", flush=True)
 
 
+def report_processor_time(name: str, *arguments: object) -> None:
+    finished = run([*NMT, *arguments])
+    print(f"{name}: {finished.cpu_seconds:.1f} CPU seconds, {finished.peak_mb:,.0f} MB", flush=True)
+
+
+def escaped_sentences(side: str, count: int) -> list[str]:
+    """Returns so many of Multi30k's sentences, without the characters that a document would have to escape."""
+    lines = gzip.decompress((DATA / f"multi30k/raw/train.{side}.gz").read_bytes()).decode().splitlines()
+    return [html.escape(line.replace('"', ""), quote=False) for line in islice(cycle(lines), count)]
+
+
+def document_commands(export: Path, count: int) -> None:
+    """Times the same sentences as plain text and in each kind of document."""
+    for suffix, (start, entry, end) in DOCUMENTS.items():
+        entries = (entry.format(number=n, text=text) for n, text in enumerate(escaped_sentences("en", count), 1))
+        path = HERE / f"document.{suffix}"
+        path.write_text(start + "".join(entries) + end)
+        report_processor_time(f"translate {suffix}, {count}", "translate", "--folder", export, "--input", path)
+
+
+def memory_commands(count: int) -> None:
+    """Times the same pairs as a TMX and as two text files. They are numbered, so that none is a duplicate."""
+    sides = [[f"{line} {n}" for n, line in enumerate(escaped_sentences(side, count))] for side in ("en", "de")]
+    unit = '<tu><tuv xml:lang="en"><seg>{}</seg></tuv><tuv xml:lang="de"><seg>{}</seg></tuv></tu>\n'
+    memory, source, target = (HERE / f"pairs.{suffix}" for suffix in ("tmx", "en", "de"))
+    memory.write_text(f'<tmx><header srclang="en"/><body>{"".join(map(unit.format, *sides))}</body></tmx>')
+    for path, lines in zip((source, target), sides):
+        path.write_text("\n".join(lines) + "\n")
+    for name, flags in (("TMX", ["--train", memory]), ("text", ["--train-src", source, "--train-dst", target])):
+        report_processor_time(f"prepare {name}, {count}", "prepare", *flags, "--cache-dir", HERE / f"{name}-{count}")
+
+
+def serving_start(name: str, folder: Path) -> None:
+    """Times a server that starts, answers one request for its health, and stops."""
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    with serving.started([*NMT, "serve", "--folder", str(folder)]) as (_, port):
+        urlopen(f"http://127.0.0.1:{port}/health").close()
+    print(f"serve {name}: {sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before:.1f} CPU seconds", flush=True)
+
+
+def own_file_commands(folder: Path) -> None:
+    """Times the commands that lead from a translation memory to a served model, in the processor's time."""
+    long_run = shutil.copytree(folder, HERE / "long-run")
+    records = (json.dumps(record | {"step": step}) for step, record in zip(range(1, 300_001), cycle(logged(folder))))
+    (long_run / "metrics.jsonl").write_text("\n".join(records) + "\n")
+    for name, path in (("the run", folder), ("300,000 updates", long_run)):
+        report_processor_time(f"report, {name}", "report", "--folder", path, "--output", HERE / "report.html")
+    for size, path in (("small", folder), ("base", base_model()[0])):
+        package, export = HERE / f"{size}-package", HERE / f"{size}-greedy"
+        report_processor_time(f"package, {size}", "export", "--folder", path, "--format", "tickmt", "--output", package)
+        tickmt.export(path, export, "ctranslate2", beam_size=1, int8=True)
+        serving_start(f"package, {size}", package)
+        serving_start(f"CTranslate2 export, {size}", export)
+    for count in (100, 10_000):
+        document_commands(HERE / "small-greedy", count)
+    for count in (2000, 200_000):
+        memory_commands(count)
+
+
 @dataclass
 class Overhead(tickmt.Ticker):
     """Adds up the time that each update spends in the tickers that save and log, and waits for their writing."""
@@ -155,9 +231,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, required=True, help="a run trained on Multi30k's raw text")
     parser.add_argument("--start-up", action="store_true", help="time only the translating from a CTranslate2 export")
+    parser.add_argument("--own-files", action="store_true", help="time only a TMX, documents, reports and serving")
     args = parser.parse_args()
     shutil.rmtree(HERE, ignore_errors=True)
     HERE.mkdir(parents=True)
+    if args.own_files:
+        own_file_commands(args.folder)
+        sys.exit()
     start_up(args.folder)
     if args.start_up:
         sys.exit()

@@ -50,6 +50,7 @@ def make_models(teacher: str, folder: Path, flags: list[object]) -> None:
     if not (alone / "ctranslate2").exists():
         hp = schema.subset(Architecture, RunFolder(student).read_config()[0]["hp"]) | {"beam_size": 1}
         model = ["--config", "default", "--hp", json.dumps(hp), "--fit-len-alpha", "false"]
+        model += ["--first-weights", "random"]
         model += ["--ivoc", student / "vocabulary/source.json", "--ovoc", student / "vocabulary/target.json"]
         finished = run([*NMT, "train", "--folder", alone, *model, *flags, "--cache-dir", folder / "alone.cache"])
         print(f"nmt train took {finished.seconds:.0f} s", flush=True)
