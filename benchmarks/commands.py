@@ -140,8 +140,7 @@ def start_up(folder: Path) -> None:
 
 
 def report_processor_time(name: str, *arguments: object) -> None:
-    finished = run([*NMT, *arguments])
-    print(f"{name}: {finished.cpu_seconds:.1f} CPU seconds, {finished.peak_mb:,.0f} MB", flush=True)
+    print(f"{name}: {run([*NMT, *arguments]).cpu_seconds:.1f} CPU seconds", flush=True)
 
 
 def escaped_sentences(side: str, count: int) -> list[str]:
@@ -184,7 +183,7 @@ def own_file_commands(folder: Path) -> None:
     long_run = shutil.copytree(folder, HERE / "long-run")
     records = (json.dumps(record | {"step": step}) for step, record in zip(range(1, 300_001), cycle(logged(folder))))
     (long_run / "metrics.jsonl").write_text("\n".join(records) + "\n")
-    for name, path in (("the run", folder), ("300,000 updates", long_run)):
+    for name, path in (("to fill the cache", folder), ("the run", folder), ("300,000 updates", long_run)):
         report_processor_time(f"report, {name}", "report", "--folder", path, "--output", HERE / "report.html")
     for size, path in (("small", folder), ("base", base_model()[0])):
         package, export = HERE / f"{size}-package", HERE / f"{size}-greedy"

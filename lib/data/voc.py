@@ -121,9 +121,11 @@ class SubwordVoc(Voc):
     def encode(self, lines: Sequence[str]) -> Ragged:
         """Returns the subword ids of tidy lines, each ending in EOS."""
         # SentencePiece takes its own mark for a space. One in the text goes in as LF, and comes out as bytes.
-        sentences = self._pieces.encode(
-            [line.replace(_SPACE_MARK, "\n") for line in lines], add_eos=True, num_threads=1
-        )
+        texts = [line.replace(_SPACE_MARK, "\n") for line in lines]
+        if len(texts) == 1:  # For a list it starts a thread, which takes longer than encoding a sentence.
+            sentences = [self._pieces.encode(texts[0], add_eos=True)]
+        else:
+            sentences = self._pieces.encode(texts, add_eos=True, num_threads=1)
         stand_in, *mark = (self._pieces.piece_to_id(f"<0x{byte:02X}>") for byte in f"\n{_SPACE_MARK}".encode())
         for index, line in enumerate(lines):
             if _SPACE_MARK in line:

@@ -49,12 +49,19 @@ class Prepared:
     @cached_property
     def stream(self) -> CostBufferIterator:
         """The training batches. Augmenting them takes some preparation, so this waits until they are needed."""
-        task = task_of_run(vars(self.settings))
-        examples = []
-        for name, selection in zip(self.settings.corpus_options, self.selections):
-            plain = task.examples(self.models.first.spec, selection)
-            examples.append(augmented(plain, selection.corpus.source.text_fields, self.settings, name))
+        examples = [
+            augmented(plain, selection.corpus.source.text_fields, self.settings, name)
+            for name, selection, plain in zip(self.settings.corpus_options, self.selections, self._plain_examples())
+        ]
         return _stream(self.settings, examples, self.selections)
+
+    def count_examples(self) -> int:
+        """Returns the number of examples in an epoch. Augmentation does not change it, and so is not prepared."""
+        return len(_stream(self.settings, self._plain_examples(), self.selections).examples)
+
+    def _plain_examples(self) -> list[Examples]:
+        task = task_of_run(vars(self.settings))
+        return [task.examples(self.models.first.spec, selection) for selection in self.selections]
 
     def with_settings(self, settings: Settings) -> Prepared:
         """Returns the same text with the models and the batches of other settings, which keep the same pairs."""
@@ -68,6 +75,16 @@ class Prepared:
 
 def prepare(settings: Settings) -> Prepared:
     """Checks the run's files and settings against each other, and encodes the corpora that the cache lacks."""
+    prepared = _prepare_text(settings)
+    selections = prepared.selections
+    earlier_models = prepared.earlier_models
+    models = _with_lengths(prepared.models, selections, earlier_models)
+    models = models.with_text_habits(selections, earlier_models, settings.augment_stand_ins > 0, prepared.languages)
+    return replace(prepared, models=models)
+
+
+def _prepare_text(settings: Settings) -> Prepared:
+    """Does as much of `prepare` as the dev sets need. The models do not yet know the text's lengths and habits."""
     task = task_of_run(vars(settings))
     earlier_models = _earlier_models(settings)
     corpora = _corpora(settings, earlier_models)
@@ -91,15 +108,13 @@ def prepare(settings: Settings) -> Prepared:
     kept = "; ".join(selection.summary for selection in selections)
     plan = Plan("; ".join(contents), dev_sets, test_sets, trained_sample, selections[0].held_out_checksums, kept)
     _choose_metrics(settings, task, plan)
-    models = _with_lengths(models, selections, earlier_models)
-    models = models.with_text_habits(selections, earlier_models, settings.augment_stand_ins > 0, languages)
     return Prepared(settings, models, plan, selections, corpora, languages, earlier_models)
 
 
 def read_dev_sets(settings: Settings, models: ModelSet[Any]) -> list[EvalSet]:
     """Returns a run's dev sets. The training text is read only if the dev set is split off it."""
     if not settings.dev_set_count:
-        return prepare(settings).plan.dev_sets
+        return _prepare_text(settings).plan.dev_sets
     dev_texts, _ = eval_texts(settings, stored_languages(RunFolder(settings.folder)))
     return _eval_sets(settings, task_of_run(vars(settings)), models, dev_texts)
 

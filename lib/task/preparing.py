@@ -42,7 +42,7 @@ def prepare_text(flags: Mapping[str, Any]) -> PreparedCounts:
     dropped = Counter[str]()
     for text, selection in zip(prepared.texts, prepared.selections):
         dropped += Counter(text.left_out) + Counter(selection.dropped)
-    return PreparedCounts(len(prepared.stream.examples), dict(dropped))
+    return PreparedCounts(prepared.count_examples(), dict(dropped))
 
 
 def _files_among(value: Any) -> Iterator[str]:
