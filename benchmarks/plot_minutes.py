@@ -13,6 +13,8 @@ plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.family": 
 figure, axes = plt.subplots(figsize=(6.4, 3.2), layout="constrained")
 for name, (colour, marker) in STYLES.items():
     rows = re.findall(rf"^\| {name} \|.*\| ([\d.]+) \| \**([\d.]+)\** \|$", section, re.MULTILINE)
+    if not rows:
+        continue
     minutes, scores = zip(*sorted((float(minutes), float(bleu)) for minutes, bleu in rows))
     axes.plot(minutes, scores, color=colour, marker=marker)
     axes.annotate(name, (minutes[-1], scores[-1]), (7, 0), textcoords="offset points", color=colour, va="center")
