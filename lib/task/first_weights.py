@@ -43,6 +43,7 @@ def _layer_weights(random: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:
         elif name.endswith("/cross/query/kernel"):
             scope = name.removesuffix("query/kernel")
             value = with_singular_values(random[f"{scope}value/kernel"], 0)
+            # The keys' kernel keeps its variance, and gets a correlation of 1/2 with the queries'.
             yield f"{scope}key/kernel", (kernel + 3**0.5 * random[f"{scope}key/kernel"]) / 2
             yield f"{scope}value/kernel", value
             yield f"{scope}output/kernel", value.T

@@ -102,6 +102,7 @@ def beneath(recipe: Recipe | None, given: Mapping[str, Any]) -> dict[str, Any]:
     What is given for the whole run is taken out of each model's own options.
     """
     settings = dict(recipe.settings) if recipe else {}
+    # Rules, pruning and minimum risk training only propose a length, so either of the user's limits replaces both.
     is_length_a_guess = recipe and (recipe.is_fitted or problem_kind(settings).config)
     if is_length_a_guess and any(given.get(name) for name in LIMITS):
         settings = _without(settings, LIMITS)
@@ -198,7 +199,8 @@ def _compose(
         is_own_folder = parent.path == Path(given.get("folder", ""))
         return Recipe(config, override(inherited_settings(parent, keeps_frozen=is_own_folder), settings))
     values = override(settings, given)
-    if any(options.hp.keys() - {"concrete_heads"} for options in model_options(values).values()):  # Gates are no model.
+    # The hp concrete_heads alone does not describe a model, so such a run still needs the preset.
+    if any(options.hp.keys() - {"concrete_heads"} for options in model_options(values).values()):
         return Recipe(config, settings)
     preset = task_of_model(values.get("model", Settings.model)).preset
     log.info("No --hp was given, so the run starts from the config %r", preset)

@@ -99,7 +99,8 @@ def _as_the_header_says(entries: list[tuple[str, str, str]], languages: Language
         return entries
     named = Languages(first.language, second.language)
     way = direction(named.without_regions(), languages.without_regions())
-    if names[0] in EVERYDAY_WORDS and not (way and all(languages)):  # In "it, es", English has the first word.
+    # A row such as "it, es" is a term, unless those are known to be the model's languages.
+    if names[0] in EVERYDAY_WORDS and not (way and all(languages)):
         return entries
     if not way:
         raise UsageError(f"{place}, names {named}, but the model translates {languages}; mend or add the header")
