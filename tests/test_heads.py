@@ -150,8 +150,18 @@ def test_pruning_starts_as_the_parent_and_ends_with_the_pruned_weights(toy, trai
     assert losses[0] == pytest.approx(parents["loss"], abs=1e-4)
     open_heads = metrics(pruned, "Heads/enc-self")
     assert (open_heads[0], open_heads[60]) == (2, 0)
-    assert losses[60] > losses[0]
     assert distance(weights(pruned, "best"), weights(pruned)) == 0
+
+
+def test_the_pruned_weights_count_as_the_best_although_they_score_worse(toy, trained, tmp_path):
+    """A model whose heads are all closed cannot read its source, so it is worse on any machine."""
+    options = {"problem_opts": {"concrete_coef": 1000, "gate_rate": 1}, "translate_dev": False, "num_batches": 30}
+    options |= {"hp": {"concrete_heads": ALL_TYPES}, "score_dev_initial": True}
+    tickmt.train_model(tmp_path, config="prune", init_from=trained, **options, **text_of(toy))
+    losses = metrics(tmp_path, "Dev/loss")
+    assert metrics(tmp_path, "Heads/open")[30] == 0
+    assert losses[30] > losses[0] + 0.5
+    assert distance(weights(tmp_path, "best"), weights(tmp_path)) == 0
 
 
 def test_tensorboard_and_the_report_show_the_heads(pruned, gated, trained, chromium, tmp_path):
