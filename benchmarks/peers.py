@@ -12,10 +12,13 @@ import shutil
 from datetime import datetime
 from pathlib import Path
 
+import ctranslate2
+import numpy as np
 import sacrebleu
 import sentencepiece
 import yaml
 from common import DATA, WORK, Finished, opennmt, peer, run
+from ctranslate2.converters import MarianConverter
 
 CORES = len(os.sched_getaffinity(0))
 FOLDER = WORK / "peers-iwslt15"
@@ -56,8 +59,8 @@ def prepare_text() -> sentencepiece.SentencePieceProcessor:
             (FOLDER / name).write_text("".join(" ".join(line) + "\n" for line in subwords.encode(text, out_type=str)))
         pieces = [subwords.id_to_piece(index) for index in range(3, SUBWORDS)]
         (FOLDER / "opennmt.txt").write_text("\n".join(["<blank>", "<s>", "</s>", *pieces]) + "\n")
-        ids = {piece: index for index, piece in enumerate(["</s>", "<unk>", *pieces])}
-        (FOLDER / "marian.yml").write_text(yaml.safe_dump(ids, allow_unicode=True, default_style='"'))
+        keys = (yaml.safe_dump(piece, allow_unicode=True, default_style='"') for piece in ["</s>", "<unk>", *pieces])
+        (FOLDER / "marian.yml").write_text("".join(f"{key.strip()}: {index}\n" for index, key in enumerate(keys)))
     return sentencepiece.SentencePieceProcessor(str(model))
 
 
@@ -121,11 +124,13 @@ class Marian:
         self.folder = folder
         self.args = args
         self.bin = peer("marian", "pymarian==1.12.42")
-        self.common = {"vocabs": [str(FOLDER / "marian.yml")] * 2, "cpu-threads": CORES, "workspace": 1024}
 
     def train(self, updates: int) -> Finished:
         warm_up = round(WARM_UP_SHARE * updates)
-        config = self.common | {
+        config = {
+            "vocabs": [str(FOLDER / "marian.yml")] * 2,
+            "cpu-threads": CORES,
+            "workspace": 1024,
             "model": str(self.folder / "model.npz"),
             "train-sets": [str(FOLDER / "train.en"), str(FOLDER / "train.vi")],
             "type": "transformer",
@@ -161,21 +166,19 @@ class Marian:
         return run([self.bin / "pymarian", "--config", self.folder / "config.yml"])
 
     def translate(self, source: Path, output: Path) -> None:
-        config = self.common | {
-            "models": [str(self.folder / "model.npz")],
-            "beam-size": BEAM,
-            "normalize": 1.0,
-            "max-length-factor": 2,
-            "mini-batch": 16,
-            "maxi-batch": 100,
-            "maxi-batch-sort": "src",
-        }
-        (self.folder / "decoder.yml").write_text(yaml.safe_dump(config))
-        script = (
-            "import pymarian, sys; lines = open(sys.argv[2]).read().splitlines();"
-            "print(*pymarian.Translator('-c ' + sys.argv[1]).translate(lines), sep='\\n', file=open(sys.argv[3], 'w'))"
-        )
-        run([self.bin / "python", "-c", script, self.folder / "decoder.yml", source, output])
+        """Searches with CTranslate2. Marian's own search gives nonsense for a pre-norm model.
+
+        It leaves the decoder's cached keys and values without the norm that they have in training.
+        """
+        arrays = dict(np.load(self.folder / "model.npz"))
+        # Marian pads the stored config with zeros, and the converter expects just one.
+        arrays["special:model.yml"] = np.append(np.trim_zeros(arrays["special:model.yml"]), np.int8(0))
+        np.savez(self.folder / "trimmed.npz", **arrays)
+        converted = str(self.folder / "ctranslate2")
+        converter = MarianConverter(str(self.folder / "trimmed.npz"), [str(FOLDER / "marian.yml")])
+        converter.convert(converted, force=True)
+        translator = ctranslate2.Translator(converted, intra_threads=CORES)
+        translator.translate_file(str(source), str(output), max_batch_size=32, beam_size=BEAM, patience=3)
 
 
 def empty(folder: Path) -> Path:

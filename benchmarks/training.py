@@ -8,6 +8,7 @@ import tempfile
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import yaml
@@ -51,11 +52,12 @@ BASE = {"hid_size": 512, "ff_size": 2048, "num_layers": 6, "num_heads": 8, "res_
 WORKLOADS = {"tiny": Workload(TINY, 2, 8, 16), "base": Workload(BASE, 1, 3, 6), "long": Workload(TINY, 1, 8, 16, True)}
 
 
-def ours(work: Workload, precision: str) -> tuple[float, float]:
+def ours(work: Workload, precision: str, softmax_words: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--config", "multi30k-tiny", "--hp", work.hp, "--folder", folder, *corpus_flags(*work.corpus)]
         flags += ["--batch-len", BATCH_LEN, "--update-batches", work.update_batches, "--precision", precision]
         flags += ["--num-batches", work.warm_up + work.timed, "--time-every-steps", 1, "--dev-split", 0]
+        flags += ["--problem-opts", {"softmax_words": softmax_words}]
         finished = run([*NMT, "train", *flags])
         return speed_after(Path(folder), work.warm_up), finished.peak_mb
 
@@ -104,10 +106,15 @@ if __name__ == "__main__":
     parser.add_argument("workload", nargs="?", default="tiny", choices=WORKLOADS)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--precision", nargs="+", default=["auto"], help="ours; the peer has only float32 on a CPU")
+    parser.add_argument("--softmax-words", nargs="+", type=int, default=[0], help="ours; 0 is the exact softmax")
     parser.add_argument(
         "--peer", nargs="+", default=["onednn"], choices=PEER_SETTINGS, help="give several to find its best"
     )
     args = parser.parse_args()
     work = WORKLOADS[args.workload]
     peers = {f"OpenNMT-tf ({name})": partial(theirs, work, name) for name in args.peer}
-    compare({f"tickmt ({name})": partial(ours, work, name) for name in args.precision} | peers, args.rounds)
+    own = {
+        f"tickmt ({precision}, softmax of {words or 'all'} words)": partial(ours, work, precision, words)
+        for precision, words in product(args.precision, args.softmax_words)
+    }
+    compare(own | peers, args.rounds)
