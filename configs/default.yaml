@@ -14,7 +14,7 @@ clean: true
 batch-maker: packed
 first-weights: corpus
 optimizer: muon
-optimizer-opts: {quick: true}
+optimizer-opts: {quick: true, per_neuron: true}
 decay-policy: warmup_linear
 decay-steps: 8%
 moving-average: 10%

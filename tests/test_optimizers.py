@@ -87,6 +87,16 @@ def test_quick_muon_is_as_orthogonal_as_the_plain_one_and_never_blows_up(shape, 
         assert np.linalg.norm(quick_and_plain(extreme)[0], 2) < 1.3
 
 
+@pytest.mark.parametrize("turn", [np.asarray, np.transpose])
+def test_per_neuron_keeps_each_columns_direction_and_gives_all_one_size(turn):
+    gradient = turn(GRADIENTS[0]).copy()
+    gradient[:, 0] = 0
+    plain, even = (optimise("muon", [gradient], start=0 * gradient, quick=True, per_neuron=x) for x in (False, True))
+    assert not even[:, 0].any()
+    expected = 0.1 * 0.18 * plain[:, 1:] / np.sqrt(np.mean(plain[:, 1:] ** 2, 0))
+    np.testing.assert_allclose(even[:, 1:], expected, atol=1e-6)
+
+
 class Linear(Problem):
     """Two tokens, whose mean gradients are (3, 4) for `a` and (12,) for `b`, times `factor`."""
 

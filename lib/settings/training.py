@@ -215,6 +215,7 @@ class OptimizerOptions(IdleOptimizerOptions):
     weight_decay: float = setting(0.0, "Decoupled decay of matrices, times the rate (adamw, muon: 0.01).")
     momentum: float = setting(0.0, "sgd, rms_prop, muon (0.95).", below=1)
     quick: bool = setting(False, "muon: orthogonalise in three preconditioned steps, not five plain ones.")
+    per_neuron: bool = setting(False, "muon: give each output's weights an update of the same size.")
     decay: float = setting(0.9, "rms_prop: decay of the mean square.", below=1)
     sync_every_steps: int = setting(0, "Batches that each rank adds up for an update, if not 1.")
     clip_norm: float | None = setting(None, "Largest norm of each tensor's gradient.")
@@ -238,6 +239,7 @@ _OPTIMIZERS_OF_OPTION = {
     "epsilon": (*_ADAMS, "rms_prop"),
     "momentum": ("sgd", "rms_prop", "muon"),
     "quick": ("muon",),
+    "per_neuron": ("muon",),
     "decay": ("rms_prop",),
 }
 

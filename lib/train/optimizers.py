@@ -22,6 +22,8 @@ Stacks = Sequence[tuple[list[str], tf.Tensor]]  # Each has some weights' names, 
 
 _SCALAR_OPTIONS = ("beta1", "beta2", "epsilon", "momentum", "decay")
 _ADAMW_UPDATE_RMS = 0.2  # This is the usual root mean square of an AdamW update, before the rate.
+_NEURON_UPDATE_RMS = 0.18  # This is about what the plain scale gives, as the iterations leave some values below 1.
+_MIN_MEAN_SQUARE = 1e-14  # This keeps a column of zeros from being divided by zero.
 _MIN_NORM = 1e-20  # This keeps a zero gradient from being divided by zero.
 
 
@@ -105,12 +107,19 @@ def names_by_shape(matrices: Tensors) -> list[list[str]]:
     return list(names.values())
 
 
-def _scale_like_adamw(orthogonal: tf.Tensor) -> list[tf.Tensor]:
-    """Returns each of the `orthogonal` [matrices, rows, columns] in float32, at the size of an AdamW update."""
+def _scale_like_adamw(orthogonal: tf.Tensor, per_neuron: bool) -> list[tf.Tensor]:
+    """Returns each of the `orthogonal` [matrices, rows, columns] in float32, at the size of an AdamW update.
+
+    With `per_neuron`, each column gets that size alone. Otherwise some of a wide matrix's outputs hardly learn.
+    """
+    directions = tf.cast(orthogonal, tf.float32)
+    if per_neuron:
+        mean_squares = tf.reduce_mean(tf.square(directions), 1, keepdims=True)
+        return tf.unstack(directions * (_NEURON_UPDATE_RMS * tf.math.rsqrt(mean_squares + _MIN_MEAN_SQUARE)))
     _, rows, columns = orthogonal.shape
     # An orthogonal matrix's elements have a root mean square of 1 / sqrt(max(rows, columns)).
     scale = _ADAMW_UPDATE_RMS * max(rows, columns) ** 0.5
-    return tf.unstack(tf.cast(orthogonal, tf.float32) * scale)
+    return tf.unstack(directions * scale)
 
 
 class _Rule(NamedTuple):
@@ -212,7 +221,7 @@ class Optimizer:
         ]
         directions = dict(gradients)
         for names, stack in orthogonal:
-            directions.update(zip(names, _scale_like_adamw(stack)))
+            directions.update(zip(names, _scale_like_adamw(stack, options.per_neuron)))
 
         for name, weight in self.weights.items():
             formula = as_kernel(self._rules[name].formula)
