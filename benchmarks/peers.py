@@ -59,6 +59,7 @@ def prepare_text() -> sentencepiece.SentencePieceProcessor:
             (FOLDER / name).write_text("".join(" ".join(line) + "\n" for line in subwords.encode(text, out_type=str)))
         pieces = [subwords.id_to_piece(index) for index in range(3, SUBWORDS)]
         (FOLDER / "opennmt.txt").write_text("\n".join(["<blank>", "<s>", "</s>", *pieces]) + "\n")
+        # CTranslate2's converter needs bare numbers, and PyYAML would quote those along with the keys.
         keys = (yaml.safe_dump(piece, allow_unicode=True, default_style='"') for piece in ["</s>", "<unk>", *pieces])
         (FOLDER / "marian.yml").write_text("".join(f"{key.strip()}: {index}\n" for index, key in enumerate(keys)))
     return sentencepiece.SentencePieceProcessor(str(model))
@@ -168,7 +169,7 @@ class Marian:
     def translate(self, source: Path, output: Path) -> None:
         """Searches with CTranslate2. Marian's own search gives nonsense for a pre-norm model.
 
-        It leaves the decoder's cached keys and values without the norm that they have in training.
+        That search leaves the decoder's cached keys and values without the norm that they have in training.
         """
         arrays = dict(np.load(self.folder / "model.npz"))
         # Marian pads the stored config with zeros, and the converter expects just one.

@@ -22,7 +22,7 @@ Stacks = Sequence[tuple[list[str], tf.Tensor]]  # Each has some weights' names, 
 
 _SCALAR_OPTIONS = ("beta1", "beta2", "epsilon", "momentum", "decay")
 _ADAMW_UPDATE_RMS = 0.2  # This is the usual root mean square of an AdamW update, before the rate.
-_NEURON_UPDATE_RMS = 0.18  # This is about what the plain scale gives, as the iterations leave some values below 1.
+_NEURON_UPDATE_RMS = 0.18  # The option per_neuron was measured with this value, a tenth below the one above.
 _MIN_MEAN_SQUARE = 1e-14  # This keeps a column of zeros from being divided by zero.
 _MIN_NORM = 1e-20  # This keeps a zero gradient from being divided by zero.
 
@@ -110,7 +110,7 @@ def names_by_shape(matrices: Tensors) -> list[list[str]]:
 def _scale_like_adamw(orthogonal: tf.Tensor, per_neuron: bool) -> list[tf.Tensor]:
     """Returns each of the `orthogonal` [matrices, rows, columns] in float32, at the size of an AdamW update.
 
-    With `per_neuron`, each column gets that size alone. Otherwise some of a wide matrix's outputs hardly learn.
+    With `per_neuron`, each column is scaled alone, since orthogonalising leaves a wide matrix's columns unequal.
     """
     directions = tf.cast(orthogonal, tf.float32)
     if per_neuron:
