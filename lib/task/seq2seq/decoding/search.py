@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from ....data.packing import Side
 from ....data.ragged import Array
 from ....data.voc import EOS, UNK
 from ....layers.mode import Mode
@@ -23,9 +22,23 @@ from ....layers.views import LiveHypotheses
 from ..hp import SearchSettings
 from ..models.ensemble import Ensemble
 from ..models.transformer import Transformer
+from .search_state import (
+    HISTORY_FIELDS,
+    Beam,
+    Found,
+    Loop,
+    NBest,
+    Sentences,
+    is_searched,
+    merge,
+    shape_invariants,
+    shapes_without,
+    take,
+    with_shapes_of,
+)
+from .source_layout import source_sides
 from .strategies import ABSENT, IMPOSSIBLE, BeamStrategy, Guide, Prediction
 
-_HISTORY_FIELDS = 3  # A token's history holds its id, its focus and the bits of its log-probability.
 _MIN_COVERAGE = 1e-9  # This keeps the logarithm in the coverage penalty finite.
 
 
@@ -39,54 +52,6 @@ class SearchResult(NamedTuple):
     log_prob: Any  # [rows]
     score: Any  # [rows]: the log-probability after the length and coverage penalties.
     is_cut: Any  # [rows]: the limit cut this translation off, or stopped a hypothesis that was ahead of it.
-
-
-class _Beam(NamedTuple):
-    """The hypotheses of the sentences that are still being searched."""
-
-    history: Any  # [sentences, beam, length, _HISTORY_FIELDS]: one tensor, so that one gather reorders it all.
-    last_ids: Any  # [sentences, beam]: the id that the model reads next.
-    log_prob: Any  # [sentences, beam]: IMPOSSIBLE marks a place that holds no live hypothesis.
-    shows_text: Any  # [sentences, beam]: the hypothesis has a token that is not blank.
-    coverage: Any  # [sentences, beam, source length]: the attention received so far, or () if that is not penalised.
-    state: Any  # The search strategy keeps its own state here.
-
-
-class _NBest(NamedTuple):
-    """The best finished translations of each sentence, the best first."""
-
-    history: Any  # [sentences, n_best, max length, _HISTORY_FIELDS]
-    length: Any  # [sentences, n_best]
-    log_prob: Any  # [sentences, n_best]
-    score: Any  # [sentences, n_best]: IMPOSSIBLE marks a place that is not filled yet.
-
-
-class _Sentences(NamedTuple):
-    """What stays the same from step to step, for each sentence that is still being searched."""
-
-    index: Any  # [sentences]: the place in the whole batch.
-    is_word: Any  # [sentences, 1, source length]: 1.0 between any tag and EOS.
-    is_real: Any  # [sentences, 1, source length]: 1.0 for the words, the tag and EOS.
-    min_length: Any  # [sentences, 1]: the fewest tokens in a translation.
-    max_length: Any  # [sentences, 1]: the most tokens in a translation.
-    guide: Any  # This is a `Guide`, or () in a search without one.
-    cache: Any  # This is what the model keeps of the encoded sources.
-
-
-class _Found(NamedTuple):
-    """What the search has found so far for each sentence."""
-
-    n_best: _NBest
-    stopped_score: Any  # [sentences]: the best score of a hypothesis that the length limit stopped.
-
-
-class _Loop(NamedTuple):
-    """What one step of the search hands to the next."""
-
-    position: Any  # This scalar counts the tokens that each hypothesis has.
-    beam: _Beam
-    past: Any  # These are the decoder's self-attention keys and values, with a row for each live hypothesis.
-    found: _Found
 
 
 class BeamSearch:
@@ -144,21 +109,21 @@ class BeamSearch:
         count, source_length = (source.shape if fixed_shapes else tf.unstack(tf.shape(source)))[:2]
         if fixed_shapes:
             max_length = self.settings.length_limits(source_length)[1]
-            sides = _source_sides(source, lengths, fixed_shapes=True)
+            sides = source_sides(source, lengths, fixed_shapes=True)
             cache, past = self.model.start(sides, self.strategy.beam_size, mode, max_length)
             sentences = self._sentences(count, source_length, tag_lengths, lengths, guide, cache)
         else:
-            sides = _source_sides(source, lengths, pads_to_buckets=self._pads_to_buckets)
+            sides = source_sides(source, lengths, pads_to_buckets=self._pads_to_buckets)
             cache, past = self.model.start(sides, self.strategy.first_hypotheses, mode)
-            past = _take(past, self._with_spare_rows(tf.range(count * self.strategy.first_hypotheses)))
+            past = take(past, self._with_spare_rows(tf.range(count * self.strategy.first_hypotheses)))
             sentences = self._sentences(count, source_length, tag_lengths, lengths, guide, cache)
             max_length = tf.maximum(tf.reduce_max(sentences.max_length), 0)
         capacity = max_length + 1  # A translation that reaches the limit has one more step for its EOS.
-        first = _Loop(
+        first = Loop(
             position=tf.constant(0),
             beam=self._first_beam(count, source_length, capacity if fixed_shapes else 0, guide),
             past=past,
-            found=_Found(self._empty_n_best(count, capacity), stopped_score=tf.fill([count], IMPOSSIBLE)),
+            found=Found(self._empty_n_best(count, capacity), stopped_score=tf.fill([count], IMPOSSIBLE)),
         )
         if fixed_shapes:
             found = self._take_steps(first, sentences, mode, until=0, fixed_shapes=True).found
@@ -166,47 +131,47 @@ class BeamSearch:
             found = self._search_in_stages(first, sentences, mode)
         return self._result(found, tag_lengths, capacity)
 
-    def _search_in_stages(self, first: _Loop, sentences: _Sentences, mode: Mode) -> _Found:
+    def _search_in_stages(self, first: Loop, sentences: Sentences, mode: Mode) -> Found:
         """Searches until a quarter of the sentences have finished, removes those, and so on until none is left.
 
         Moving the sources' keys and values costs more than a few idle sentences do.
         """
 
-        def stage(loop: _Loop, sentences: _Sentences, all_found: _Found) -> tuple[_Loop, _Sentences, _Found]:
+        def stage(loop: Loop, sentences: Sentences, all_found: Found) -> tuple[Loop, Sentences, Found]:
             loop = self._take_steps(loop, sentences, mode, until=3 * tf.size(sentences.index) // 4)
             all_found = tf.nest.map_structure(
                 lambda x, new: tf.tensor_scatter_nd_update(x, sentences.index[:, None], new), all_found, loop.found
             )
-            staying = tf.reshape(tf.where(_is_searched(loop.beam)), [-1])
-            beam, found, sentences = _take((loop.beam, loop.found, sentences), staying)
+            staying = tf.reshape(tf.where(is_searched(loop.beam)), [-1])
+            beam, found, sentences = take((loop.beam, loop.found, sentences), staying)
             return loop._replace(beam=beam, found=found), sentences, all_found
 
-        shapes = _shape_invariants(first)
+        shapes = shape_invariants(first)
         _, _, all_found = tf.while_loop(
             lambda loop, sentences, all_found: tf.size(sentences.index) > 0,
             stage,
             (first, sentences, first.found),
-            (shapes, _shapes_without(sentences, 0), shapes.found),
+            (shapes, shapes_without(sentences, 0), shapes.found),
             parallel_iterations=1,
         )
         return all_found
 
     def _take_steps(
-        self, first: _Loop, sentences: _Sentences, mode: Mode, until: Any, fixed_shapes: bool = False
-    ) -> _Loop:
+        self, first: Loop, sentences: Sentences, mode: Mode, until: Any, fixed_shapes: bool = False
+    ) -> Loop:
         """Takes steps while more than `until` sentences have a live hypothesis."""
         (last,) = tf.while_loop(
-            lambda loop: tf.reduce_sum(tf.cast(_is_searched(loop.beam), tf.int32)) > until,
+            lambda loop: tf.reduce_sum(tf.cast(is_searched(loop.beam), tf.int32)) > until,
             lambda loop: (self._step(loop, sentences, mode, fixed_shapes),),
             (first,),
-            None if fixed_shapes else (_shape_invariants(first),),
+            None if fixed_shapes else (shape_invariants(first),),
             parallel_iterations=1,
         )
         return last
 
     def _sentences(
         self, count: Any, source_length: Any, tag_lengths: tf.Tensor, lengths: tf.Tensor, guide: Any, cache: Any
-    ) -> _Sentences:
+    ) -> Sentences:
         """Works out the source masks and the length limits, from `tag_lengths` and `lengths` [sentences]."""
 
         def first_tokens(counts: tf.Tensor) -> tf.Tensor:
@@ -218,14 +183,14 @@ class BeamSearch:
             prefix_tokens = tf.reduce_sum(tf.cast(guide.prefix != ABSENT, tf.int32), 1)
             term_tokens = tf.reduce_sum(tf.cast(guide.terms != ABSENT, tf.int32), [1, 2])
             max_length += (prefix_tokens + 2 * term_tokens)[:, None]
-        return _Sentences(tf.range(count), is_word, first_tokens(lengths), min_length, max_length, guide, cache)
+        return Sentences(tf.range(count), is_word, first_tokens(lengths), min_length, max_length, guide, cache)
 
-    def _first_beam(self, count: Any, source_length: Any, history_length: Any, guide: Any) -> _Beam:
+    def _first_beam(self, count: Any, source_length: Any, history_length: Any, guide: Any) -> Beam:
         """Returns a beam of empty hypotheses, of which only the strategy's `first_hypotheses` are live."""
         beam_size = self.strategy.beam_size
         log_probs = [0.0 if place < self.strategy.first_hypotheses else IMPOSSIBLE for place in range(beam_size)]
-        return _Beam(
-            history=tf.zeros([count, beam_size, history_length, _HISTORY_FIELDS], tf.int32),
+        return Beam(
+            history=tf.zeros([count, beam_size, history_length, HISTORY_FIELDS], tf.int32),
             last_ids=tf.zeros([count, beam_size], tf.int32),
             log_prob=tf.tile([log_probs], [count, 1]),
             shows_text=tf.zeros([count, beam_size], tf.bool),
@@ -233,17 +198,17 @@ class BeamSearch:
             state=self.strategy.first_state(guide),
         )
 
-    def _empty_n_best(self, count: Any, capacity: Any) -> _NBest:
+    def _empty_n_best(self, count: Any, capacity: Any) -> NBest:
         shape = [count, self.n_best]
         unfilled = tf.fill(shape, IMPOSSIBLE)
-        history = tf.zeros([*shape, capacity, _HISTORY_FIELDS], tf.int32)
-        return _NBest(history, length=tf.zeros(shape, tf.int32), log_prob=unfilled, score=unfilled)
+        history = tf.zeros([*shape, capacity, HISTORY_FIELDS], tf.int32)
+        return NBest(history, length=tf.zeros(shape, tf.int32), log_prob=unfilled, score=unfilled)
 
-    def _result(self, found: _Found, tag_lengths: tf.Tensor, capacity: Any) -> SearchResult:
+    def _result(self, found: Found, tag_lengths: tf.Tensor, capacity: Any) -> SearchResult:
         """Unpacks the final n-best lists into a row for each translation."""
         n_best = found.n_best
         length, log_prob, score = (tf.reshape(x, [-1]) for x in (n_best.length, n_best.log_prob, n_best.score))
-        ids, focus, log_prob_bits = tf.unstack(tf.reshape(n_best.history, [-1, capacity, _HISTORY_FIELDS]), axis=2)
+        ids, focus, log_prob_bits = tf.unstack(tf.reshape(n_best.history, [-1, capacity, HISTORY_FIELDS]), axis=2)
         ids = tf.where(tf.sequence_mask(length, capacity), ids, EOS)
         row_tag_lengths = tf.reshape(tf.tile(tag_lengths[:, None], [1, self.n_best]), [-1, 1])
         focus = tf.maximum(focus - row_tag_lengths, 0)
@@ -255,7 +220,7 @@ class BeamSearch:
         """Pads `rows` to a bucket's size by repeating the last. No hypothesis points at these, so none is read."""
         return pad_to_bucket(rows) if self._pads_to_buckets else rows
 
-    def _step(self, loop: _Loop, sentences: _Sentences, mode: Mode, fixed_shapes: bool) -> _Loop:
+    def _step(self, loop: Loop, sentences: Sentences, mode: Mode, fixed_shapes: bool) -> Loop:
         """Extends every hypothesis by a token, and drops those that have finished or fallen behind."""
         if fixed_shapes:
             live = LiveHypotheses.all(loop.beam.last_ids)
@@ -272,12 +237,12 @@ class BeamSearch:
         parent_rows = tf.gather(live.rows, parents, batch_dims=1)
         if fixed_shapes:  # The model appended a position, so the first one, which is still unused, makes way.
             past = tf.nest.map_structure(lambda x: x[:, :, 1:], past)
-            past = _take(past, tf.reshape(parent_rows, [-1]))
+            past = take(past, tf.reshape(parent_rows, [-1]))
         else:
-            past = _take(past, self._with_spare_rows(tf.gather_nd(parent_rows, tf.where(goes_on))))
-        return _Loop(loop.position + 1, beam, past, found)
+            past = take(past, self._with_spare_rows(tf.gather_nd(parent_rows, tf.where(goes_on))))
+        return Loop(loop.position + 1, beam, past, found)
 
-    def _finish_and_prune(self, loop: _Loop, sentences: _Sentences, beam: _Beam) -> tuple[_Found, tf.Tensor]:
+    def _finish_and_prune(self, loop: Loop, sentences: Sentences, beam: Beam) -> tuple[Found, tf.Tensor]:
         """Enters the finished hypotheses of the extended `beam` in the n-best lists, and decides which go on.
 
         Returns the loop's new `found`, and whether each hypothesis goes on [sentences, beam].
@@ -287,7 +252,7 @@ class BeamSearch:
         has_eos = beam.last_ids == EOS
         must_end = (length >= sentences.max_length) & (loop.found.n_best.score[:, -1:] <= IMPOSSIBLE)
         is_finished = has_eos | (must_end & self.strategy.is_satisfied(beam.state, sentences.guide))
-        n_best = _merge(loop.found.n_best, beam, tf.where(is_finished, score, IMPOSSIBLE), length)
+        n_best = merge(loop.found.n_best, beam, tf.where(is_finished, score, IMPOSSIBLE), length)
 
         is_past_limit = loop.position >= sentences.max_length
         stopped = tf.reduce_max(tf.where(~has_eos & is_past_limit, score, IMPOSSIBLE), 1)
@@ -300,10 +265,10 @@ class BeamSearch:
             spread = self.settings.beam_spread
             goes_on &= score >= n_best.score[:, -1:] - spread
             goes_on &= beam.log_prob >= n_best.log_prob[:, -1:] - spread
-        return _Found(n_best, stopped_score), goes_on
+        return Found(n_best, stopped_score), goes_on
 
     def _propose(
-        self, loop: _Loop, sentences: _Sentences, live: LiveHypotheses, logits: tf.Tensor
+        self, loop: Loop, sentences: Sentences, live: LiveHypotheses, logits: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Returns each hypothesis's candidate ids, their log-probabilities, and which of them are void.
 
@@ -326,13 +291,13 @@ class BeamSearch:
 
     def _extend(
         self,
-        loop: _Loop,
-        sentences: _Sentences,
+        loop: Loop,
+        sentences: Sentences,
         live: LiveHypotheses,
         logits: tf.Tensor,
         attention: tf.Tensor,
         fixed_shapes: bool,
-    ) -> tuple[_Beam, tf.Tensor]:
+    ) -> tuple[Beam, tf.Tensor]:
         """Returns the beam of the chosen extensions, and the hypothesis that each one continues [sentences, beam].
 
         `logits` are [live hypotheses, vocabulary], and `attention` is [sentences, beam, source length].
@@ -344,9 +309,9 @@ class BeamSearch:
         flat_shape = [-1, self.strategy.beam_size * candidates]
         totals, ids, log_probs = (tf.reshape(x, flat_shape) for x in (totals, ids, log_probs))
         chosen, state = self.strategy.select(totals, ids, old.state, sentences.guide)
-        totals, ids, log_probs = _take((totals, ids, log_probs), chosen, batch_dims=1)
+        totals, ids, log_probs = take((totals, ids, log_probs), chosen, batch_dims=1)
         parents = chosen // candidates
-        history, shows_text, coverage, attention = _take(
+        history, shows_text, coverage, attention = take(
             (old.history, old.shows_text, old.coverage, attention), parents, batch_dims=1
         )
         focus = tf.argmax(attention * sentences.is_word, 2, tf.int32)
@@ -356,7 +321,7 @@ class BeamSearch:
         else:
             history = tf.concat([history, token], 2)
         last_ids = tf.where(ids < logits.shape[1], ids, UNK)
-        new = _Beam(
+        new = Beam(
             history=history,
             last_ids=last_ids,
             log_prob=totals,
@@ -364,9 +329,9 @@ class BeamSearch:
             coverage=coverage + attention if self.settings.attn_beta else (),
             state=state,
         )
-        return _with_shapes_of(new, old), parents
+        return with_shapes_of(new, old), parents
 
-    def _score(self, beam: _Beam, sentences: _Sentences, length: tf.Tensor) -> tf.Tensor:
+    def _score(self, beam: Beam, sentences: Sentences, length: tf.Tensor) -> tf.Tensor:
         """Returns the scores [sentences, beam] by which finished translations are ranked.
 
             score = log_prob / norm ** len_alpha + attn_beta * sum over the source of log(min(coverage, 1))
@@ -381,69 +346,3 @@ class BeamSearch:
             log_coverage = tf.math.log(tf.clip_by_value(beam.coverage, _MIN_COVERAGE, 1))
             score += settings.attn_beta * tf.reduce_sum(log_coverage * sentences.is_real, 2)
         return tf.where(beam.log_prob > IMPOSSIBLE, score, IMPOSSIBLE)
-
-
-def _merge(n_best: _NBest, beam: _Beam, scores: tf.Tensor, length: tf.Tensor) -> _NBest:
-    """Returns the best of `n_best` and of the `beam`, by its `scores`. On a tie, the one found first stays."""
-    missing_positions = tf.shape(n_best.history)[2] - tf.shape(beam.history)[2]
-    history = tf.pad(beam.history, [[0, 0], [0, 0], [0, missing_positions], [0, 0]])
-    rivals = _NBest(history, tf.fill(tf.shape(scores), length), beam.log_prob, scores)
-    pool = _NBest(*(tf.concat(pair, 1) for pair in zip(n_best, rivals)))
-    return _take(pool, tf.math.top_k(pool.score, n_best.score.shape[1]).indices, batch_dims=1)
-
-
-def _is_searched(beam: _Beam) -> tf.Tensor:
-    """Returns whether each sentence [sentences] still has a live hypothesis."""
-    return tf.reduce_any(beam.log_prob > IMPOSSIBLE, 1)
-
-
-def _take(tensors: Any, index: tf.Tensor, batch_dims: int = 0) -> Any:
-    """Gathers the same `index` from each of a nest of tensors."""
-    return tf.nest.map_structure(lambda x: tf.gather(x, index, batch_dims=batch_dims), tensors)
-
-
-def _with_shapes_of(tensors: Any, templates: Any) -> Any:
-    """Gives a nest of tensors the static shapes of `templates`, which a loop must keep."""
-    return tf.nest.map_structure(lambda x, template: tf.ensure_shape(x, template.shape), tensors, templates)
-
-
-def _shape_invariants(loop: _Loop) -> _Loop:
-    """Returns the shapes that hold at every step: the rows (axis 0) get fewer, and the lengths (axis 2) grow."""
-    return _Loop(
-        position=tf.TensorShape([]),
-        beam=_shapes_without(loop.beam, 0, 2),
-        past=_shapes_without(loop.past, 0, 2),
-        found=_shapes_without(loop.found, 0, 2),
-    )
-
-
-def _shapes_without(tensors: Any, *axes: int) -> Any:
-    """Returns the static shapes of a nest of tensors, with the sizes of `axes` left unknown."""
-
-    def shape(x: tf.Tensor) -> tf.TensorShape:
-        return tf.TensorShape([None if axis in axes else size for axis, size in enumerate(x.shape)])
-
-    return tf.nest.map_structure(shape, tensors)
-
-
-def _source_sides(
-    ids: tf.Tensor, lengths: tf.Tensor, fixed_shapes: bool = False, pads_to_buckets: bool = False
-) -> list[Side]:
-    """Lays `ids` [sentences, length, fields] out for the encoder: a side for each field, with a sentence in each row.
-
-    With fixed shapes the empty cells are tokens too, which nothing reads.
-    """
-    width = tf.shape(ids)[1]
-    is_real = tf.sequence_mask(lengths, width)
-    # Tokens map to the cells of their grid just as live hypotheses map to the places of their beam.
-    token_of_cell, cells = LiveHypotheses.all(is_real) if fixed_shapes else LiveHypotheses.of(is_real)
-    positions = cells % width
-    examples = cells // width + 1
-    dropout_keys = 0 * cells
-    # A side ends in one token for padding, at which the empty cells point.
-    columns = [tf.pad(x, [[0, 1]]) for x in (positions, examples, dropout_keys, cells)]
-    tokens = tf.pad(tf.gather(tf.reshape(ids, [-1, ids.shape[2]]), cells), [[0, 1], [0, 0]])
-    if pads_to_buckets:  # The last token is the one for padding, so its copies are padding too.
-        tokens, columns = _take((tokens, columns), pad_to_bucket(tf.range(tf.size(cells) + 1)))
-    grid = tf.where(is_real, token_of_cell, tf.size(cells))
-    return [Side._make([field, *columns, grid, *Side._field_defaults.values()]) for field in tf.unstack(tokens, axis=1)]
