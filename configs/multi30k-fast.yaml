@@ -18,16 +18,14 @@ hp:
   beam_size: 5
   len_norm: length
 batch-maker: packed
-batch-len: 3000
-problem-opts: {softmax_words: 2048}
-first-weights: corpus
+batch-len: 3600
 optimizer: muon
-optimizer-opts: {weight_decay: 0.2, quick: true}
+optimizer-opts: {weight_decay: 0.2}
 learning-rate: 0.01
 decay-policy: warmup_linear
 decay-steps: 8%
 moving-average: 10%
-epochs: 12
+epochs: 14
 score-dev-every: 50%
 translate-dev: true
 translate-dev-every: 100%
