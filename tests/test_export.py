@@ -95,7 +95,8 @@ def test_ctranslate2_engine_gives_our_clear_translations_in_int8(trained, clear)
 
 def test_a_strong_length_penalty_does_not_make_ctranslate2_ramble(trained, clear):
     sources, targets = clear
-    options = {"engine": "ctranslate2", "beam_size": 5, "len_alpha": 20.0}
+    # A narrow beam holds few hypotheses that ramble, on some machines too few for the second check.
+    options = {"engine": "ctranslate2", "beam_size": 16, "len_alpha": 20.0}
     assert np.mean(np.array(Translator(trained, **options).translate(sources)) == targets) > 0.8
     assert np.mean(np.array(Translator(trained, beam_spread=1e3, **options).translate(sources)) == targets) < 0.5
 
