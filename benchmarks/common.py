@@ -57,6 +57,12 @@ def opennmt() -> Path:
     return peer("opennmt-tf", "OpenNMT-tf[tensorflow]==2.32.0")
 
 
+def python_path(checkout: Path, folder: Path) -> str:
+    """Links the checkout's package into the folder, and returns the PYTHONPATH under which its `nmt.py` runs it."""
+    (folder / "tickmt").symlink_to(checkout.resolve() / "lib")
+    return str(folder)
+
+
 def corpus_flags(source: Path, target: Path, words: int = 32_000) -> list[object]:
     """Makes a joint word vocabulary for the corpus."""
     voc = WORK / f"{source.parent.name}-{source.stem}.voc"

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import yaml
-from common import ROOT, corpus_flags, generated_corpus, logged, run
+from common import ROOT, corpus_flags, generated_corpus, logged, python_path, run
 
 OURS = ["horovod", "horovod-16", "mpi4py", "mpi4py-16", "before"]
 THEIRS = ["ddp", "ddp-16"]
@@ -103,8 +103,7 @@ def ours(hosts: Hosts, args: argparse.Namespace, ranks: int, name: str) -> dict:
             flags += ["--mpi-provider", provider]
         if bits:
             flags += ["--fp16-compression"]
-        (Path(temporary) / "tickmt").symlink_to(code / "lib")
-        launcher = [*hosts.mpirun(ranks), "-x", f"PYTHONPATH={temporary}"]
+        launcher = [*hosts.mpirun(ranks), "-x", f"PYTHONPATH={python_path(code, Path(temporary))}"]
         finished = run([*launcher, sys.executable, code / "nmt.py", "train", *flags])
         records = [record for record in logged(folder)[WARM_UP:] if "Time/tokens_per_second" in record]
         totals = [record["Train/tokens"] for record in logged(folder)[WARM_UP - 1 :] if "Train/tokens" in record]

@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import re
+import sys
 import tempfile
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,7 +13,7 @@ from itertools import product
 from pathlib import Path
 
 import yaml
-from common import MULTI30K, NMT, compare, corpus_flags, generated_corpus, opennmt, run, speed_after
+from common import MULTI30K, ROOT, compare, corpus_flags, generated_corpus, opennmt, python_path, run, speed_after
 
 BATCH_LEN = 4096
 CORES = len(os.sched_getaffinity(0))
@@ -52,14 +53,17 @@ BASE = {"hid_size": 512, "ff_size": 2048, "num_layers": 6, "num_heads": 8, "res_
 WORKLOADS = {"tiny": Workload(TINY, 2, 8, 16), "base": Workload(BASE, 1, 3, 6), "long": Workload(TINY, 1, 8, 16, True)}
 
 
-def ours(work: Workload, precision: str, softmax_words: int) -> tuple[float, float]:
-    with tempfile.TemporaryDirectory() as folder:
+def ours(work: Workload, precision: str, softmax_words: int = 0, checkout: Path = ROOT) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary) / "run"
         flags = ["--config", "multi30k-tiny", "--hp", work.hp, "--folder", folder, *corpus_flags(*work.corpus)]
         flags += ["--batch-len", BATCH_LEN, "--update-batches", work.update_batches, "--precision", precision]
         flags += ["--num-batches", work.warm_up + work.timed, "--time-every-steps", 1, "--dev-split", 0]
-        flags += ["--problem-opts", {"softmax_words": softmax_words}]
-        finished = run([*NMT, "train", *flags])
-        return speed_after(Path(folder), work.warm_up), finished.peak_mb
+        if softmax_words:
+            flags += ["--problem-opts", {"softmax_words": softmax_words}]
+        command = [sys.executable, checkout / "nmt.py", "train", *flags]
+        finished = run(command, PYTHONPATH=python_path(checkout, Path(temporary)))
+        return speed_after(folder, work.warm_up), finished.peak_mb
 
 
 def theirs(work: Workload, settings: str) -> tuple[float, float]:
@@ -107,6 +111,7 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--precision", nargs="+", default=["auto"], help="ours; the peer has only float32 on a CPU")
     parser.add_argument("--softmax-words", nargs="+", type=int, default=[0], help="ours; 0 is the exact softmax")
+    parser.add_argument("--before", type=Path, help="the checkout of another version, to time with the exact softmax")
     parser.add_argument(
         "--peer", nargs="+", default=["onednn"], choices=PEER_SETTINGS, help="give several to find its best"
     )
@@ -117,4 +122,7 @@ if __name__ == "__main__":
         f"tickmt ({precision}, softmax of {words or 'all'} words)": partial(ours, work, precision, words)
         for precision, words in product(args.precision, args.softmax_words)
     }
+    if args.before:
+        for precision in args.precision:
+            own[f"tickmt before ({precision})"] = partial(ours, work, precision, checkout=args.before)
     compare(own | peers, args.rounds)
