@@ -57,8 +57,8 @@ def opennmt() -> Path:
     return peer("opennmt-tf", "OpenNMT-tf[tensorflow]==2.32.0")
 
 
-def python_path(checkout: Path, folder: Path) -> str:
-    """Links the checkout's package into the folder, and returns the PYTHONPATH under which its `nmt.py` runs it."""
+def link_package(checkout: Path, folder: Path) -> str:
+    """Links the checkout's package into the folder, and returns the PYTHONPATH that imports it as `tickmt`."""
     (folder / "tickmt").symlink_to(checkout.resolve() / "lib")
     return str(folder)
 

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import yaml
-from common import ROOT, corpus_flags, generated_corpus, logged, python_path, run
+from common import ROOT, corpus_flags, generated_corpus, link_package, logged, run
 
 OURS = ["horovod", "horovod-16", "mpi4py", "mpi4py-16", "before"]
 THEIRS = ["ddp", "ddp-16"]
@@ -103,7 +103,8 @@ def ours(hosts: Hosts, args: argparse.Namespace, ranks: int, name: str) -> dict:
             flags += ["--mpi-provider", provider]
         if bits:
             flags += ["--fp16-compression"]
-        launcher = [*hosts.mpirun(ranks), "-x", f"PYTHONPATH={python_path(code, Path(temporary))}"]
+        python_path = link_package(code, Path(temporary))
+        launcher = [*hosts.mpirun(ranks), "-x", f"PYTHONPATH={python_path}"]
         finished = run([*launcher, sys.executable, code / "nmt.py", "train", *flags])
         records = [record for record in logged(folder)[WARM_UP:] if "Time/tokens_per_second" in record]
         totals = [record["Train/tokens"] for record in logged(folder)[WARM_UP - 1 :] if "Train/tokens" in record]

@@ -13,7 +13,7 @@ from itertools import product
 from pathlib import Path
 
 import yaml
-from common import MULTI30K, ROOT, compare, corpus_flags, generated_corpus, opennmt, python_path, run, speed_after
+from common import MULTI30K, ROOT, compare, corpus_flags, generated_corpus, link_package, opennmt, run, speed_after
 
 BATCH_LEN = 4096
 CORES = len(os.sched_getaffinity(0))
@@ -59,10 +59,10 @@ def ours(work: Workload, precision: str, softmax_words: int = 0, checkout: Path 
         flags = ["--config", "multi30k-tiny", "--hp", work.hp, "--folder", folder, *corpus_flags(*work.corpus)]
         flags += ["--batch-len", BATCH_LEN, "--update-batches", work.update_batches, "--precision", precision]
         flags += ["--num-batches", work.warm_up + work.timed, "--time-every-steps", 1, "--dev-split", 0]
-        if softmax_words:
+        if softmax_words:  # An older checkout may not know this option.
             flags += ["--problem-opts", {"softmax_words": softmax_words}]
         command = [sys.executable, checkout / "nmt.py", "train", *flags]
-        finished = run(command, PYTHONPATH=python_path(checkout, Path(temporary)))
+        finished = run(command, PYTHONPATH=link_package(checkout, Path(temporary)))
         return speed_after(folder, work.warm_up), finished.peak_mb
 
 
