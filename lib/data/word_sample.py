@@ -1,8 +1,8 @@
 """Chooses the words over which a batch's softmax is computed, when training does not use the whole vocabulary.
 
-They are all the batch's labels, and a uniform sample of the other words. Each sampled word stands for the same number
-of those, so its logit is raised by the logarithm of that number. The softmax's sum is then right on average
-(Jean et al., 2015). The choice depends only on the batch, and is made before that is split between lanes.
+They are all the batch's labels, and a random sample of the other words, in which frequent ones are likelier. A word
+that had a chance of 1 in n stands for n words, so its logit is raised by log n. The softmax's sum is then right on
+average (Jean et al., 2015). A batch always gets the same choice, which is made before it is split between lanes.
 """
 
 import math
@@ -14,10 +14,21 @@ from .ragged import Array, WordSample
 from .voc import EOS
 
 _LEAST_SAMPLED_SHARE = 0.2  # A sample grows if its labels would leave less of it to the other words.
+_EVEN_SHARE = 0.1  # Label smoothing gives about so much of a model's probability to all words alike.
 
 
-def sample_words(labels: Array, keys: Array, voc_size: int, size: int) -> WordSample:
-    """Returns `size` of the words, or more if the `labels` [tokens] need it. The `keys` [examples] seed the choice."""
+def word_shares(targets: Array, voc_size: int) -> Array:
+    """Returns about how much probability a model gives each word on average, if it trains on `targets` [tokens]."""
+    counts = np.bincount(targets, minlength=voc_size)
+    return (1 - _EVEN_SHARE) * counts / counts.sum() + _EVEN_SHARE / voc_size
+
+
+def sample_words(labels: Array, keys: Array, shares: Array, size: int) -> WordSample:
+    """Returns `size` of the words, or more if the `labels` [tokens] need it.
+
+    The other words are drawn by their `shares` [vocabulary], and the `keys` [examples] seed that draw.
+    """
+    voc_size = len(shares)
     is_chosen = np.zeros(voc_size, bool)
     is_chosen[np.maximum(labels, 0)] = True
     is_chosen[EOS] = True  # Padding has this label.
@@ -27,9 +38,22 @@ def sample_words(labels: Array, keys: Array, voc_size: int, size: int) -> WordSa
     size = min(voc_size, size if needed <= size else bucket_size(needed))
 
     rng = np.random.default_rng(np.bitwise_xor.reduce(keys))
-    sampled = rng.choice(others, size - label_count, replace=False)
-    is_chosen[sampled] = True
+    places, chances = _draw(shares[others], size - label_count, rng)
+    is_chosen[others[places]] = True
     log_weights = np.zeros(voc_size, np.float32)
-    log_weights[sampled] = math.log(max(1, len(others)) / max(1, len(sampled)))
+    log_weights[others[places]] = -np.log(chances)
     words = np.flatnonzero(is_chosen)
     return WordSample(words.astype(np.int32), log_weights[words])
+
+
+def _draw(shares: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Returns `count` different places in `shares`, and the chance that each had, given the other places' luck.
+
+    This is priority sampling (Duffield et al., 2007). Each place gets the rank uniform(0, 1) / share, and the lowest
+    ranks win. So a winner's chance was that of staying below the first loser.
+    """
+    ranks = np.append(rng.random(len(shares)) / shares, np.inf)  # The last one loses even if all places win.
+    order = np.argpartition(ranks, count)
+    winners = order[:count]
+    first_loser = order[count]
+    return winners, np.minimum(1, shares[winners] * ranks[first_loser])

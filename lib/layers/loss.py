@@ -64,7 +64,7 @@ class OutputLayer:
     def with_sample(self, sample: WordSample | tuple[()]) -> OutputLayer:
         """Returns the layer whose losses estimate the softmax's sum from a `sample` of words that holds all labels.
 
-        An empty sample gives the exact softmax. Label smoothing covers the whole vocabulary either way.
+        An empty sample gives the exact softmax.
         """
         return replace(self, sample=sample)
 
@@ -108,16 +108,13 @@ class OutputLayer:
 
         The formula gets the passes' rows in turns, so that a token's rows are neighbours in the same chunk.
         """
-        allowed = self._parameters(mode.exact)
-        if self.ban_bos:
-            allowed = [parameter[BOS + 1 :] for parameter in allowed]
-        uniform_mass = smoothing / (allowed[0].shape[0] - 1)
+        uniform_mass = smoothing / (self.size - self.ban_bos - 1)
         label_mass = 1 - smoothing - uniform_mass
 
         x = tf.reshape(tf.stack(passes, 1), [-1, passes[0].shape[1]])
         labels = _repeat_as_column(labels, len(passes))
         weights = _repeat_as_column(weights, len(passes))
-        logit_sums = _logits(tf.cast(x, tf.float32), *(tf.reduce_sum(y, 0, keepdims=True) for y in allowed))
+        logit_sums = _logits(tf.cast(x, tf.float32), *self._summed_parameters(mode))
 
         parameters = self._parameters(mode.cast)
         if self.sample:
@@ -126,6 +123,21 @@ class OutputLayer:
         chunk_rows = len(passes) * _chunk_tokens(self.size, x.shape[1]) if mode.fuse else None
         loss = _fused_loss(partial(formula, label_mass), [x, *extras], parameters, labels, weights, chunk_rows)
         return loss - uniform_mass * tf.reduce_sum(weights * logit_sums)
+
+    def _summed_parameters(self, mode: Mode) -> Tensors:
+        """Returns the table [1, width] and any bias [1] whose logit is sum(z), the smoothing's term.
+
+        A sample estimates this sum with the same words and weights as the softmax's. For a rare word the two gradients,
+        p and -u, nearly cancel, and so does their noise.
+        """
+        parameters = self._parameters(mode.exact)
+        if not self.sample:
+            return [tf.reduce_sum(y[BOS + 1 :] if self.ban_bos else y, 0, keepdims=True) for y in parameters]
+        words = self.sample.words
+        multiples = tf.exp(self.sample.log_weights)
+        if self.ban_bos:
+            multiples = tf.where(words == BOS, 0.0, multiples)
+        return [tf.tensordot(multiples[None], tf.gather(y, words), 1) for y in parameters]
 
     def _parameters(self, read: Callable[[tf.Variable], tf.Tensor]) -> Tensors:
         """Returns the table [size, width], and then the bias [size] if there is one or BOS is banned."""

@@ -14,8 +14,9 @@ import tensorflow as tf
 
 from ..console import log
 from ..data.batching import MAKERS
-from ..data.ragged import Batch
+from ..data.ragged import Array, Batch
 from ..data.stream import CostBufferIterator, Position
+from ..data.word_sample import word_shares
 from ..distributed.dealing import RoundRobinIterator
 from ..distributed.ranks import Ranks
 from ..distributed.reducers import choose_reducer
@@ -45,6 +46,7 @@ from ..train.tickers.saveload import AverageCheckpoints, BestWeights, SaveLoad
 from ..train.tickers.summary import Summary, WandbTicker
 from ..train.tickers.waits import WaitTicker
 from .base import Evaluators, Task
+from .corpora import Prepared
 from .model_set import ModelSet
 from .plan import Launch, Plan
 from .planner import Planner
@@ -53,17 +55,18 @@ from .pruning import HeadsTicker
 from .registry import task_of_run
 
 
-def build_step(launch: Launch, hardware: Hardware, ranks: Ranks, folder: RunFolder) -> Step:
-    """Builds the networks with new weights, their loss and their optimizer."""
+def build_step(launch: Launch, hardware: Hardware, planner: Planner) -> Step:
+    """Builds the networks with new weights, their loss and their optimizer. All ranks call it."""
     settings, models, _ = launch
     devices = {model.name: hardware.place(model.options.device) for model in models.models}
     if any(devices.values()) and hardware.compile == "step":  # XLA compiles a function for one device.
         hardware = replace(hardware, compile="off")
     with memory_advice("hid_size, ff_size or the number of layers"):
         problem = _build_problem(settings, task_of_run(vars(settings)), models, devices)
+        problem.word_shares = planner.ranks.on_master(lambda: _count_word_shares(problem, planner.prepared))
         options = _with_rates_of(problem, settings.optimizer_options, _schedule(launch))
         optimizer = Optimizer(settings.optimizer, options, problem.weights)
-        return _build_step(settings, problem, optimizer, hardware, ranks, folder)
+        return _build_step(settings, problem, optimizer, hardware, planner.ranks, planner.folder)
 
 
 def set_first_weights(launch: Launch, step: Step, planner: Planner) -> None:
@@ -152,6 +155,18 @@ def _build_problem(
         source_size = len(model.spec.vocs["source"])
         parts[model.name] = ProblemPart(network, sides, source_size, devices[model.name], model.spec)
     return problem_class(parts, settings.problem_options)
+
+
+def _count_word_shares(problem: DefaultProblem, prepared: Prepared) -> dict[int, Array]:
+    """Returns the shares of the words in the training targets, for each side that has a sampled softmax."""
+    shares = {}
+    for model in prepared.models.models:
+        part = problem.parts[model.name]
+        side = part.side_indices[-1]
+        if side in problem.word_shares:
+            [targets] = prepared.sample(prepared.models.text_sides(model)[-1:])
+            shares[side] = word_shares(targets.ids, part.model.output.size)
+    return shares
 
 
 def _schedule(launch: Launch) -> Schedule:

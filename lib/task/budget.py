@@ -84,7 +84,7 @@ def _try_out(planner: Planner, launch: Launch, machine: Hardware) -> _Trial:
     settings = launch.settings
     ranks = planner.ranks
     began = time.monotonic()
-    batcher = MicroBatcher(build_step(launch, machine, ranks, planner.folder), settings)
+    batcher = MicroBatcher(build_step(launch, machine, planner), settings)
     build_seconds = ranks.broadcast(time.monotonic() - began)
     updates = deal_updates(batcher, ranks, planner.stream, Position(), settings.batches_per_update(ranks.size))
     least, most = _TIMED_SECONDS

@@ -15,6 +15,7 @@ from ..data.batching import MAKERS
 from ..data.cache import open_corpus
 from ..data.examples import Examples, Mixture
 from ..data.languages import Languages
+from ..data.ragged import Ragged
 from ..data.selection import Filters, Selection, lowest_checksums, select
 from ..data.shuffle import BlockShuffleIterator, ShuffleIterator
 from ..data.stream import CostBufferIterator, Position
@@ -32,6 +33,8 @@ from .plan import Plan
 from .registry import load_models, task_of_run
 from .run_languages import stored_languages
 from .texts import TrainingText, common_languages, eval_texts, training_texts
+
+_SAMPLE_TOKENS = 3_000_000  # A sample for counting words has about so many tokens, of all its sides together.
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,15 @@ class Prepared:
     def count_examples(self) -> int:
         """Returns the number of examples in an epoch. Augmentation does not change it, and so is not prepared."""
         return len(_stream(self.settings, self._plain_examples(), self.selections).examples)
+
+    def sample(self, sides: Sequence[int]) -> list[Ragged]:
+        """Returns those `sides` of some training examples, evenly spread over all corpora."""
+        tokens = sum(selection.tokens[side] for selection in self.selections for side in sides)
+        step = max(1, round(tokens / _SAMPLE_TOKENS))
+        return [
+            Ragged.join([selection.corpus.sides[side].take(selection.kept[::step]) for selection in self.selections])
+            for side in sides
+        ]
 
     def _plain_examples(self) -> list[Examples]:
         task = task_of_run(vars(self.settings))

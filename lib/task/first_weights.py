@@ -11,13 +11,11 @@ from typing import Any
 import numpy as np
 
 from ..data.ragged import Array, Ragged
-from ..data.selection import Selection
 from ..data.word_vectors import with_singular_values, word_vectors
 from ..train.checkpoints import Arrays
 from .corpora import Prepared
 from .model_set import NamedModel
 
-_SAMPLE_TOKENS = 3_000_000  # The vectors are counted from about so many tokens, of both sides together.
 _VECTOR_SHARE = 0.9  # The rest of an embedding's length stays random, which tells words with the same company apart.
 
 
@@ -55,7 +53,7 @@ def _tables(prepared: Prepared, model: NamedModel[Any], random: Mapping[str, Arr
         f"{model.prefix}{scope}embedding/table" for scope in ("encoder/", "decoder/", "")
     )
     text_sides = prepared.models.text_sides(model)
-    sides = _sample(prepared.selections, list(dict.fromkeys([text_sides[0], text_sides[-1]])))
+    sides = prepared.sample(list(dict.fromkeys([text_sides[0], text_sides[-1]])))
     if shared_name in random:
         first_rows = {shared_name: 0}
     elif source_name in random and target_name in random:
@@ -71,13 +69,3 @@ def _tables(prepared: Prepared, model: NamedModel[Any], random: Mapping[str, Arr
         own = vectors[first_row : first_row + len(random[name])]
         mixed = _VECTOR_SHARE * own + (1 - _VECTOR_SHARE**2) ** 0.5 * random[name]
         yield name, np.where(own.any(1, keepdims=True), mixed, random[name])
-
-
-def _sample(selections: list[Selection], sides: list[int]) -> list[Ragged]:
-    """Returns those `sides` of some training examples, evenly spread over all corpora."""
-    tokens = sum(selection.tokens[side] for selection in selections for side in sides)
-    step = max(1, round(tokens / _SAMPLE_TOKENS))
-    return [
-        Ragged.join([selection.corpus.sides[side].take(selection.kept[::step]) for selection in selections])
-        for side in sides
-    ]

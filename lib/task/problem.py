@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from ..data.packing import Side
@@ -59,7 +60,8 @@ class DefaultProblem(Problem):
         self.targets = [part.side_indices[-1] for part in parts.values()]
         self.state["most_tokens"] = tf.Variable(0.0, trainable=False)
         voc_sizes = {part.side_indices[-1]: part.model.output.size for part in parts.values()}
-        self._sampled_sides = {side: size for side, size in voc_sizes.items() if 0 < options.softmax_words < size}
+        # Each side with a sampled softmax draws its words by these shares. A run replaces them with its corpus's.
+        self.word_shares = {side: np.ones(size) for side, size in voc_sizes.items() if 0 < options.softmax_words < size}
         self.gate_names = [name for name in self.weights if name.endswith(GATE_WEIGHT)]
         self._needs_key = self.has_gate_noise and bool(self.gate_names)
 
@@ -68,7 +70,7 @@ class DefaultProblem(Problem):
         """The signature of a batch of any size, with the samples and the key that `prepare` adds."""
         key_spec = tf.TensorSpec([], tf.int32) if self._needs_key else ()
         return tuple(
-            side._replace(sample=_SAMPLE_SPEC if index in self._sampled_sides else (), batch_key=key_spec)
+            side._replace(sample=_SAMPLE_SPEC if index in self.word_shares else (), batch_key=key_spec)
             for index, side in enumerate(super().batch_spec)
         )
 
@@ -78,8 +80,8 @@ class DefaultProblem(Problem):
         If there are learnt gates, the batch also gets the key of their noise.
         """
         samples = {
-            side: sample_words(batch.sides[side].ids, batch.keys, voc_size, self.options.softmax_words)
-            for side, voc_size in self._sampled_sides.items()
+            side: sample_words(batch.sides[side].ids, batch.keys, shares, self.options.softmax_words)
+            for side, shares in self.word_shares.items()
         }
         key = int(scramble(batch.keys).sum() % _KEY_RANGE) if self._needs_key else None
         return replace(batch, samples=samples, key=key)

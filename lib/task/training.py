@@ -34,7 +34,7 @@ def train(settings: Settings, ranks: Ranks, suggests_commands: bool = True) -> E
         if settings.draft and not isinstance(launch.plan.origin, Snapshot):
             launch, batcher, forecast = fit_to_machine(planner, launch, machine, started)
         else:
-            batcher = MicroBatcher(build_step(launch, machine, ranks, folder), launch.settings)
+            batcher = MicroBatcher(build_step(launch, machine, planner), launch.settings)
             set_first_weights(launch, batcher.step, planner)
         run = assemble_run(launch, batcher, ranks, folder, started)
         if reason := reason_to_stay_finished(run):
