@@ -8,7 +8,6 @@ import tickmt
 from tickmt.data.ragged import Ragged
 from tickmt.data.voc import load_voc
 from tickmt.data.word_vectors import with_singular_values, word_vectors
-from tickmt.task import first_weights
 from tickmt.task.configure import configure
 from tickmt.task.corpora import prepare
 
@@ -79,11 +78,11 @@ def test_a_run_starts_with_translations_side_by_side(toy, corpus, tmp_path, is_j
 
 
 def test_long_sources_count_towards_the_size_of_the_sample(toy, tmp_path, monkeypatch):
-    monkeypatch.setattr(first_weights, "_SAMPLE_TOKENS", 2000)
+    monkeypatch.setattr("tickmt.task.corpora._SAMPLE_TOKENS", 2000)
     src = write_lines(tmp_path / "src", ["one two " * 50] * 200)
     dst = write_lines(tmp_path / "dst", ["eins"] * 200)
     prepared = prepare(configure(toy.settings(tmp_path / "run", train_src=src, train_dst=dst)))
-    assert 1000 < sum(len(side.ids) for side in first_weights._sample(prepared.selections, [0, 1])) < 3000
+    assert 1000 < sum(len(side.ids) for side in prepared.sample([0, 1])) < 3000
 
 
 def test_it_learns_sooner_than_from_random_weights(toy, corpus, tmp_path):
