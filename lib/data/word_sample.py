@@ -38,22 +38,23 @@ def sample_words(labels: Array, keys: Array, shares: Array, size: int) -> WordSa
     size = min(voc_size, size if needed <= size else bucket_size(needed))
 
     rng = np.random.default_rng(np.bitwise_xor.reduce(keys))
-    places, chances = _draw(shares[others], size - label_count, rng)
-    is_chosen[others[places]] = True
+    drawn, probabilities = _priority_sample(shares[others], size - label_count, rng)
+    sampled = others[drawn]
+    is_chosen[sampled] = True
     log_weights = np.zeros(voc_size, np.float32)
-    log_weights[others[places]] = -np.log(chances)
+    log_weights[sampled] = -np.log(probabilities)
     words = np.flatnonzero(is_chosen)
     return WordSample(words.astype(np.int32), log_weights[words])
 
 
-def _draw(shares: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Returns `count` different places in `shares`, and the chance that each had, given the other places' luck.
+def _priority_sample(shares: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Draws `count` different indices of `shares`, and returns them with their inclusion probabilities.
 
-    This is priority sampling (Duffield et al., 2007). Each place gets the rank uniform(0, 1) / share, and the lowest
-    ranks win. So a winner's chance was that of staying below the first loser.
+    This is priority sampling (Duffield et al., 2007). Each index gets the score uniform(0, 1) / share, and the lowest
+    scores are drawn. The next lowest is the threshold, and an index stays below it with probability share * threshold.
     """
-    ranks = np.append(rng.random(len(shares)) / shares, np.inf)  # The last one loses even if all places win.
-    order = np.argpartition(ranks, count)
-    winners = order[:count]
-    first_loser = order[count]
-    return winners, np.minimum(1, shares[winners] * ranks[first_loser])
+    scores = np.append(rng.random(len(shares)) / shares, np.inf)  # Infinity is the threshold if all are drawn.
+    order = np.argpartition(scores, count)
+    drawn = order[:count]
+    threshold = scores[order[count]]
+    return drawn, np.minimum(1, shares[drawn] * threshold)

@@ -108,7 +108,8 @@ class OutputLayer:
 
         The formula gets the passes' rows in turns, so that a token's rows are neighbours in the same chunk.
         """
-        uniform_mass = smoothing / (self.size - self.ban_bos - 1)
+        allowed_words = self.size - 1 if self.ban_bos else self.size
+        uniform_mass = smoothing / (allowed_words - 1)
         label_mass = 1 - smoothing - uniform_mass
 
         x = tf.reshape(tf.stack(passes, 1), [-1, passes[0].shape[1]])
